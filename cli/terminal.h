@@ -1,0 +1,26 @@
+// Messages and progress, which go to standard error.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace tw::cli {
+
+void complain(std::string_view message);
+
+// A file name with its control characters replaced, so that it cannot steer the terminal.
+std::string printable(std::string_view text);
+
+// Shows one line for as long as it lives, if standard error is a terminal.
+class ProgressBar {
+ public:
+  ProgressBar(double fraction, std::string_view label);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+ private:
+  bool shown_;
+};
+
+}  // namespace tw::cli

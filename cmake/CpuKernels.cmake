@@ -1,0 +1,15 @@
+# Builds src/cpu/kernels for one instruction set, as the object library tilewave_kernels_<name>.
+# `header` describes the set; the remaining arguments are the compiler's flags for it.
+function(tilewave_cpu_kernels name header)
+  set(sources attention block_product conv entry_points few_rows matmul pack)
+  list(TRANSFORM sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/cpu/kernels/\\0.cpp")
+  set(target tilewave_kernels_${name})
+  add_library(${target} OBJECT ${sources})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(${target} PRIVATE
+    TW_ISA=${name} TW_ISA_NAME="${name}" TW_ISA_HEADER="${header}")
+  # Optimised in every build type: the tile must be in registers, and std:: helpers inlined.
+  # Newer GCCs split some multiply-adds unless told not to, so tiles would round differently.
+  target_compile_options(${target} PRIVATE ${ARGN} -O2 -ffp-contract=fast -fno-math-errno
+    -fno-exceptions $<$<CXX_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>)
+endfunction()

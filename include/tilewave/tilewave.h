@@ -1,0 +1,191 @@
+/* Tilewave's C API. docs/c-api.md is the manual.
+ *
+ * Describe a problem, make a plan from it once, and run the plan as often as you like. Every struct
+ * starts with its own size, so that it can gain fields: zero it, then set struct_size to sizeof.
+ * No function throws or aborts. On failure, outputs are untouched and tw_last_error() says why. */
+#ifndef TILEWAVE_TILEWAVE_H
+#define TILEWAVE_TILEWAVE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TW_VERSION_MAJOR 0
+#define TW_VERSION_MINOR 1
+#define TW_VERSION_PATCH 0
+#define TW_VERSION (TW_VERSION_MAJOR * 10000 + TW_VERSION_MINOR * 100 + TW_VERSION_PATCH)
+
+#define TW_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Versions and errors ---- */
+
+typedef int32_t tw_status;
+enum {
+  TW_OK = 0,
+  TW_INVALID_ARGUMENT = 1,
+  TW_UNSUPPORTED = 2, /* The problem is valid, but no solver can run it with these settings. */
+  TW_OUT_OF_MEMORY = 3,
+  TW_INTERNAL_ERROR = 4
+};
+
+/* The loaded library's TW_VERSION. */
+TW_API int32_t tw_version(void);
+/* The message of this thread's last failure. It lasts until the thread's next failure. */
+TW_API const char* tw_last_error(void);
+
+/* ---- Tensors ---- */
+
+typedef int32_t tw_dtype;
+enum { TW_F32 = 0, TW_F16 = 1, TW_BF16 = 2, TW_BOOL = 3 /* One byte; for masks. */ };
+
+/* A shape in memory. Data comes at run time, as the address of element (0, ..., 0). */
+typedef struct tw_tensor {
+  size_t struct_size;
+  tw_dtype dtype;
+  int32_t rank;
+  const int64_t* sizes;
+  const int64_t* strides; /* In elements, of any sign. NULL means contiguous. */
+} tw_tensor;
+
+/* ---- Contexts ---- */
+
+/* Settings and an optional thread pool. Several threads may make plans from one context, while
+ * none changes it. */
+typedef struct tw_context tw_context;
+
+/* Starts from the defaults and the TILEWAVE_* environment variables. */
+TW_API tw_status tw_context_create(tw_context** context);
+TW_API void tw_context_destroy(tw_context* context);
+
+/* docs/settings.md lists the names and values. */
+TW_API tw_status tw_context_set(tw_context* context, const char* name, const char* value);
+/* The text lasts until this thread next calls tw_context_get. */
+TW_API tw_status tw_context_get(const tw_context* context, const char* name, const char** value);
+
+/* Must call work(argument) on up to `threads` threads, and return when all those calls have. The
+ * calls share the job among themselves, and none waits for another. */
+typedef void (*tw_thread_pool_run)(void* pool, int threads, void (*work)(void*), void* argument);
+
+/* Makes later plans run on the host's pool of `threads` threads, which must outlive them. A NULL
+ * `run` goes back to the library's own pool, as does a forked child. */
+TW_API tw_status tw_context_set_thread_pool(tw_context* context, tw_thread_pool_run run, void* pool,
+                                            int threads);
+/* The same, for the OpenMP runtime of a shared library that is already loaded. If there is none,
+ * the library's own pool runs with `threads` threads. */
+TW_API tw_status tw_context_share_openmp(tw_context* context, const char* library, int threads);
+
+/* ---- Plans ---- */
+
+/* A problem and its chosen solver. It copies what it needs from the problem and the context.
+ * Running it allocates nothing, and is safe from several threads at once. */
+typedef struct tw_plan tw_plan;
+
+TW_API void tw_plan_destroy(tw_plan* plan);
+/* The bytes of workspace that each concurrent run needs. If 0, the workspace may be NULL. */
+TW_API size_t tw_plan_workspace(const tw_plan* plan);
+/* One JSON object: solver, device, precision, and why other solvers lost. The plan owns it. */
+TW_API const char* tw_plan_record(const tw_plan* plan);
+
+/* Each operation has three functions:
+ *   tw_*_output_sizes  fills `sizes`, which needs room for the output's rank; it ignores `output`
+ *   tw_*_plan          makes a plan
+ *   tw_*_run           runs it; the CPU ignores `stream`, and has finished when it returns */
+
+/* ---- Convolution in 1, 2 or 3 dimensions ---- */
+
+typedef struct tw_conv_problem {
+  size_t struct_size;
+  const tw_tensor* input;  /* [N, C, spatial...] */
+  const tw_tensor* weight; /* [K, C / groups, filter...] */
+  const tw_tensor* bias;   /* [K], or NULL */
+  const tw_tensor* output; /* [N, K, spatial...] */
+  /* One value for each spatial axis, or NULL for the default. */
+  const int64_t* stride;     /* 1 */
+  const int64_t* dilation;   /* 1 */
+  const int64_t* pad_before; /* 0 */
+  const int64_t* pad_after;  /* As pad_before */
+  int64_t groups;            /* At least 1 */
+} tw_conv_problem;
+
+typedef struct tw_conv_data {
+  size_t struct_size;
+  const void* input;
+  const void* weight;
+  const void* bias;
+  void* output;
+} tw_conv_data;
+
+TW_API tw_status tw_conv_output_sizes(const tw_conv_problem* problem, int64_t* sizes);
+TW_API tw_status tw_conv_plan(const tw_context* context, const tw_conv_problem* problem,
+                              tw_plan** plan);
+TW_API tw_status tw_conv_run(const tw_plan* plan, const tw_conv_data* data, void* workspace,
+                             void* stream);
+
+/* ---- Matrix products: output = a b + bias ---- */
+
+/* Batch axes broadcast. For a linear layer, b is the weight with its two strides swapped. */
+typedef struct tw_matmul_problem {
+  size_t struct_size;
+  const tw_tensor* a;      /* [batch..., M, K] */
+  const tw_tensor* b;      /* [batch..., K, N] */
+  const tw_tensor* bias;   /* [N], or NULL */
+  const tw_tensor* output; /* [batch..., M, N] */
+} tw_matmul_problem;
+
+typedef struct tw_matmul_data {
+  size_t struct_size;
+  const void* a;
+  const void* b;
+  const void* bias;
+  void* output;
+} tw_matmul_data;
+
+TW_API tw_status tw_matmul_output_sizes(const tw_matmul_problem* problem, int64_t* sizes);
+TW_API tw_status tw_matmul_plan(const tw_context* context, const tw_matmul_problem* problem,
+                                tw_plan** plan);
+TW_API tw_status tw_matmul_run(const tw_plan* plan, const tw_matmul_data* data, void* workspace,
+                               void* stream);
+
+/* ---- Attention: output = softmax(scale q k' + bias) v ---- */
+
+/* The corner of the score matrix that the causal diagonal runs through. */
+enum { TW_ALIGN_BOTTOM_RIGHT = 0, TW_ALIGN_TOP_LEFT = 1 };
+
+/* A query that sees no key gives zeros, and an LSE of minus infinity. */
+typedef struct tw_attention_problem {
+  size_t struct_size;
+  const tw_tensor* q;      /* [B, Sq, H, D] */
+  const tw_tensor* k;      /* [B, Sk, Hkv, D], where Hkv divides H */
+  const tw_tensor* v;      /* [B, Sk, Hkv, Dv] */
+  const tw_tensor* bias;   /* Broadcasts to [B, H, Sq, Sk], or NULL. TW_BOOL: true is visible. */
+  const tw_tensor* output; /* [B, Sq, H, Dv] */
+  const tw_tensor* lse;    /* TW_F32 [B, H, Sq], or NULL */
+  const double* scale;     /* NULL means 1 / sqrt(D) */
+  int32_t causal;
+  int32_t align;
+} tw_attention_problem;
+
+typedef struct tw_attention_data {
+  size_t struct_size;
+  const void* q;
+  const void* k;
+  const void* v;
+  const void* bias;
+  void* output;
+  void* lse;
+} tw_attention_data;
+
+TW_API tw_status tw_attention_output_sizes(const tw_attention_problem* problem, int64_t* sizes);
+TW_API tw_status tw_attention_plan(const tw_context* context, const tw_attention_problem* problem,
+                                   tw_plan** plan);
+TW_API tw_status tw_attention_run(const tw_plan* plan, const tw_attention_data* data,
+                                  void* workspace, void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* TILEWAVE_TILEWAVE_H */

@@ -1,0 +1,39 @@
+find_package(Threads REQUIRED)
+
+set(instruction_sets baseline)
+tilewave_cpu_kernels(baseline cpu/isa/baseline.h)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  tilewave_cpu_kernels(avx2 cpu/isa/avx2.h ${avx2})
+  tilewave_cpu_kernels(avx512 cpu/isa/avx512.h ${avx512})
+  tilewave_cpu_kernels(avx512_bf16 cpu/isa/avx512.h ${avx512} -mavx512bf16)
+  list(APPEND instruction_sets avx2 avx512 avx512_bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  tilewave_cpu_kernels(neon cpu/isa/neon.h)
+  list(APPEND instruction_sets neon)
+endif()
+list(TRANSFORM instruction_sets REPLACE ".+" "$<TARGET_OBJECTS:tilewave_kernels_\\0>"
+     OUTPUT_VARIABLE kernel_objects)
+
+file(GLOB internal_sources CONFIGURE_DEPENDS core/*.cpp cpu/*.cpp select/*.cpp)
+add_library(tilewave_internal STATIC ${internal_sources} ${kernel_objects})
+target_include_directories(tilewave_internal PUBLIC .)
+target_link_libraries(tilewave_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+file(GLOB reference_sources CONFIGURE_DEPENDS reference/*.cpp)
+add_library(tilewave_reference STATIC ${reference_sources})
+target_link_libraries(tilewave_reference PUBLIC tilewave_internal)
+
+file(GLOB api_sources CONFIGURE_DEPENDS api/*.cpp)
+add_library(tilewave SHARED ${api_sources})
+add_library(Tilewave::tilewave ALIAS tilewave)
+target_include_directories(tilewave PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(tilewave PRIVATE tilewave_internal)
+# Never unloaded, since the pool's threads sleep inside it.
+target_link_options(tilewave PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map LINKER:-z,nodelete
+  $<$<NOT:$<BOOL:${TILEWAVE_SANITIZE}>>:LINKER:--no-undefined>)
+set_target_properties(tilewave PROPERTIES VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

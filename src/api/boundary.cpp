@@ -1,0 +1,60 @@
+#include "api/boundary.h"
+
+#include <cstdio>
+#include <new>
+
+namespace tw::api {
+namespace {
+
+// A fixed buffer, since the failure to report may be that memory has run out.
+thread_local char last_error[1024];
+
+tw_status fail(tw_status status, const char* message) {
+  std::snprintf(last_error, sizeof last_error, "%s", message);
+  return status;
+}
+
+}  // namespace
+
+tw_status current_failure() noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    if (error.fault() == Fault::kInvalid) return fail(TW_INVALID_ARGUMENT, error.what());
+    if (error.fault() == Fault::kUnsupported) return fail(TW_UNSUPPORTED, error.what());
+    return fail(TW_OUT_OF_MEMORY, error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(TW_OUT_OF_MEMORY, "out of memory");
+  } catch (const std::exception& error) {
+    return fail(TW_INTERNAL_ERROR, error.what());
+  } catch (...) {
+    return fail(TW_INTERNAL_ERROR, "unknown exception");
+  }
+}
+
+Tensor read_tensor(const tw_tensor* pointer, std::string_view what) {
+  static_assert(DType(TW_F32) == DType::kF32 && DType(TW_F16) == DType::kF16 &&
+                DType(TW_BF16) == DType::kBf16 && DType(TW_BOOL) == DType::kBool);
+  const tw_tensor given = read_struct(pointer, what);
+  if (given.dtype < TW_F32 || given.dtype > TW_BOOL) {
+    throw invalid(what, ": dtype ", given.dtype, " is not a tw_dtype");
+  }
+  if (given.rank < 0 || given.rank > kMaxRank) {
+    throw invalid(what, ": rank ", given.rank, " is not between 0 and ", kMaxRank);
+  }
+  if (given.rank > 0 && !given.sizes) throw invalid(what, ": sizes is null");
+  Tensor tensor =
+      Tensor::contiguous(DType(given.dtype), {given.sizes, given.sizes + given.rank}, what);
+  if (given.strides) tensor.strides.assign(given.strides, given.strides + given.rank);
+  return tensor;
+}
+
+std::optional<Tensor> read_optional_tensor(const tw_tensor* pointer, std::string_view what) {
+  return pointer ? std::optional(read_tensor(pointer, what)) : std::nullopt;
+}
+
+}  // namespace tw::api
+
+const char* tw_last_error() { return tw::api::last_error; }
+
+int32_t tw_version() { return TW_VERSION; }

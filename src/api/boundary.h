@@ -1,0 +1,64 @@
+// What every function of the C API does at the boundary: catch, and read the caller's structs.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/error.h"
+#include "select/plan.h"
+#include "tilewave/tilewave.h"
+
+struct tw_context : tw::Context {};
+
+struct tw_plan {
+  tw::Plan plan;
+  std::string record = plan.selection().record();
+};
+
+namespace tw::api {
+
+// Keeps the message of the exception being handled, and returns its status.
+tw_status current_failure() noexcept;
+
+template <class Body>
+tw_status guarded(const Body& body) noexcept {
+  try {
+    body();
+    return TW_OK;
+  } catch (...) {
+    return current_failure();
+  }
+}
+
+template <class T>
+T* required(T* pointer, std::string_view what) {
+  if (!pointer) throw invalid(what, ": is null");
+  return pointer;
+}
+
+// Reads a struct from a program built with another version's header. Fields that it lacks are
+// zero; fields that this version lacks must be. `oldest` is the struct's size when it first shipped.
+template <class T>
+T read_struct(const T* pointer, std::string_view what, size_t oldest = sizeof(T)) {
+  constexpr size_t kLargest = 4096;
+  const size_t size = required(pointer, what)->struct_size;
+  if (size < oldest || size > kLargest) {
+    throw invalid(what, ": struct_size is ", size, "; set it to the struct's sizeof, ", sizeof(T));
+  }
+  const size_t known = std::min(size, sizeof(T));
+  const auto* bytes = reinterpret_cast<const unsigned char*>(pointer);
+  if (std::any_of(bytes + known, bytes + size, [](unsigned char byte) { return byte != 0; })) {
+    throw unsupported(what, ": sets a field that is newer than this library");
+  }
+  T value{};
+  std::memcpy(&value, pointer, known);
+  return value;
+}
+
+Tensor read_tensor(const tw_tensor* pointer, std::string_view what);
+std::optional<Tensor> read_optional_tensor(const tw_tensor* pointer, std::string_view what);
+
+}  // namespace tw::api

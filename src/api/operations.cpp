@@ -1,0 +1,140 @@
+// The C API's plans and operations.
+#include "api/boundary.h"
+
+namespace tw::api {
+namespace {
+
+// Each `inputs` reads all of a problem but its `output`, which the caller may not know yet.
+
+ConvProblem inputs(const tw_conv_problem& given) {
+  ConvProblem conv;
+  conv.input = read_tensor(given.input, "input");
+  conv.weight = read_tensor(given.weight, "weight");
+  conv.bias = read_optional_tensor(given.bias, "bias");
+  conv.groups = given.groups;
+  for (Index axis = 0; axis < min(conv.input.rank() - 2, 3); ++axis) {
+    Window& window = conv.windows.emplace_back();
+    if (given.stride) window.stride = given.stride[axis];
+    if (given.dilation) window.dilation = given.dilation[axis];
+    if (given.pad_before) window.pad_before = given.pad_before[axis];
+    window.pad_after = given.pad_after ? given.pad_after[axis] : window.pad_before;
+  }
+  return conv;
+}
+
+MatmulProblem inputs(const tw_matmul_problem& given) {
+  MatmulProblem matmul;
+  matmul.a = read_tensor(given.a, "a");
+  matmul.b = read_tensor(given.b, "b");
+  matmul.bias = read_optional_tensor(given.bias, "bias");
+  return matmul;
+}
+
+AttentionProblem inputs(const tw_attention_problem& given) {
+  AttentionProblem attention;
+  attention.q = read_tensor(given.q, "q");
+  attention.k = read_tensor(given.k, "k");
+  attention.v = read_tensor(given.v, "v");
+  attention.bias = read_optional_tensor(given.bias, "bias");
+  attention.lse = read_optional_tensor(given.lse, "lse");
+  if (given.scale) attention.given_scale = *given.scale;
+  attention.causal = given.causal != 0;
+  if (given.align != TW_ALIGN_BOTTOM_RIGHT && given.align != TW_ALIGN_TOP_LEFT) {
+    throw invalid("align: ", given.align, " is not a TW_ALIGN_* value");
+  }
+  if (given.align == TW_ALIGN_TOP_LEFT) attention.alignment = Alignment::kTopLeft;
+  return attention;
+}
+
+template <class... Pointers>
+Buffers slots(Pointers... pointers) {
+  return {static_cast<std::byte*>(const_cast<void*>(static_cast<const void*>(pointers)))...};
+}
+
+Buffers buffers(const tw_conv_data& d) { return slots(d.input, d.weight, d.bias, d.output); }
+Buffers buffers(const tw_matmul_data& d) { return slots(d.a, d.b, d.bias, d.output); }
+Buffers buffers(const tw_attention_data& d) { return slots(d.q, d.k, d.v, d.bias, d.output, d.lse); }
+
+template <class Given>
+tw_status output_sizes(const Given* problem, int64_t* sizes) {
+  return guarded([&] {
+    std::ranges::copy(inputs(read_struct(problem, "problem")).output_sizes(),
+                      required(sizes, "sizes"));
+  });
+}
+
+template <class Given>
+tw_status make_plan(const tw_context* context, const Given* pointer, tw_plan** plan) {
+  return guarded([&] {
+    required(context, "context");
+    required(plan, "plan");
+    const Given given = read_struct(pointer, "problem");
+    auto problem = inputs(given);
+    problem.output = read_tensor(given.output, "output");
+    problem.validate();
+    *plan = new tw_plan{Plan(std::move(problem), *context)};
+  });
+}
+
+template <class P, class Data>
+tw_status run(const tw_plan* handle, const Data* data) {
+  return guarded([&] {
+    const Plan& plan = required(handle, "plan")->plan;
+    if (op(plan.problem()) != P::kOp) {
+      throw invalid("plan: is for ", op(plan.problem()), ", not ", P::kOp);
+    }
+    plan.run(buffers(read_struct(data, "data")));
+  });
+}
+
+}  // namespace
+}  // namespace tw::api
+
+void tw_plan_destroy(tw_plan* plan) { delete plan; }
+
+size_t tw_plan_workspace(const tw_plan* plan) {
+  return plan ? plan->plan.configuration().workspace : 0;
+}
+
+const char* tw_plan_record(const tw_plan* plan) { return plan ? plan->record.c_str() : "null"; }
+
+tw_status tw_conv_output_sizes(const tw_conv_problem* problem, int64_t* sizes) {
+  return tw::api::output_sizes(problem, sizes);
+}
+
+tw_status tw_conv_plan(const tw_context* context, const tw_conv_problem* problem, tw_plan** plan) {
+  return tw::api::make_plan(context, problem, plan);
+}
+
+tw_status tw_conv_run(const tw_plan* plan, const tw_conv_data* data, void* /*workspace*/,
+                      void* /*stream*/) {
+  return tw::api::run<tw::ConvProblem>(plan, data);
+}
+
+tw_status tw_matmul_output_sizes(const tw_matmul_problem* problem, int64_t* sizes) {
+  return tw::api::output_sizes(problem, sizes);
+}
+
+tw_status tw_matmul_plan(const tw_context* context, const tw_matmul_problem* problem,
+                         tw_plan** plan) {
+  return tw::api::make_plan(context, problem, plan);
+}
+
+tw_status tw_matmul_run(const tw_plan* plan, const tw_matmul_data* data, void* /*workspace*/,
+                        void* /*stream*/) {
+  return tw::api::run<tw::MatmulProblem>(plan, data);
+}
+
+tw_status tw_attention_output_sizes(const tw_attention_problem* problem, int64_t* sizes) {
+  return tw::api::output_sizes(problem, sizes);
+}
+
+tw_status tw_attention_plan(const tw_context* context, const tw_attention_problem* problem,
+                            tw_plan** plan) {
+  return tw::api::make_plan(context, problem, plan);
+}
+
+tw_status tw_attention_run(const tw_plan* plan, const tw_attention_data* data, void* /*workspace*/,
+                           void* /*stream*/) {
+  return tw::api::run<tw::AttentionProblem>(plan, data);
+}

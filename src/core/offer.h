@@ -1,0 +1,33 @@
+// What a solver answers when it is shown a problem.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace tw {
+
+// One way in which a solver can run the problem.
+struct Configuration {
+  std::string name;
+  DType precision = DType::kF32;  // Of the multiply's operands.
+  double seconds = 0;  // Estimated for one thread, so that no choice depends on the thread count.
+  Index workspace = 0;  // In bytes.
+  int threads = 1;
+  // Acquires what `run` needs, once the configuration is chosen.
+  std::function<void()> prepare;
+  // Allocates nothing, and may be called from several threads at once.
+  std::function<void(const Buffers&)> run;
+};
+
+struct Offer {
+  std::vector<Configuration> configurations;
+  std::string refusal{};  // Why there are none.
+
+  static Offer refuse(std::string reason) { return {{}, std::move(reason)}; }
+};
+
+}  // namespace tw

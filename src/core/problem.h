@@ -1,0 +1,30 @@
+// A problem of any operation: a plain value that prints to, and parses from, one line.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "core/attention_problem.h"
+#include "core/conv_problem.h"
+#include "core/matmul_problem.h"
+
+namespace tw {
+
+using Problem = std::variant<ConvProblem, MatmulProblem, AttentionProblem>;
+
+bool is_op_name(std::string_view word);
+
+// Returns a validated problem, or throws an Error that names the faulty field. Ignores case.
+Problem parse_problem(std::string_view line);
+
+// Problems that compute the same thing from the same layout have the same text.
+std::string text(const Problem& problem);
+
+std::string_view op(const Problem& problem);
+DType dtype(const Problem& problem);
+Direction direction(const Problem& problem);
+Operands operands(const Problem& problem);
+double flops(const Problem& problem);
+
+}  // namespace tw

@@ -1,0 +1,150 @@
+// The general convolution: cuts the output into boxes of pixels, and the sum into depth blocks.
+#include <algorithm>
+#include <array>
+
+#include "cpu/solvers.h"
+
+namespace tw::cpu {
+namespace {
+
+constexpr int kAxes = 4;
+
+class ImplicitGemm {
+ public:
+  ImplicitGemm(const ConvProblem& conv, const Kernels& kernels)
+      : kernels_(&kernels), groups_(conv.groups), filters_(conv.group_outputs()) {
+    const Index bytes = size_of(conv.dtype());
+    task_.dtype = conv.dtype();
+    task_.channels = conv.group_inputs();
+    task_.input_channel_stride = conv.input.byte_stride(1);
+    task_.weight_channel_stride = conv.weight.byte_stride(1);
+    task_.weight_filter_stride = conv.weight.byte_stride(0);
+    task_.bias_stride = conv.bias ? conv.bias->byte_stride(0) : 0;
+    task_.output_channel_stride = conv.output.byte_stride(1);
+
+    const auto spatial = conv.axes();
+    const ConvAxis batch{{}, conv.batch(), 1, conv.batch(), conv.input.strides[0], 0,
+                         conv.output.strides[0]};
+    Index pixel_room = kBlockRows, tap_room = kMaxDepthBlock;
+    for (int a = kAxes - 1; a >= 0; --a) {
+      const ConvAxis& axis = a == 0 ? batch : spatial[a - 1];
+      outputs_[a] = axis.outputs;
+      task_.axes[a] = {.inputs = axis.inputs,
+                       .taps = axis.taps,
+                       .stride = axis.stride,
+                       .dilation = axis.dilation,
+                       .input_stride = axis.input_stride * bytes,
+                       .weight_stride = axis.weight_stride * bytes,
+                       .output_stride = axis.output_stride * bytes,
+                       .tap_block = even_block(axis.taps, tap_room),
+                       .first_input = -axis.pad_before,
+                       .outputs = even_block(axis.outputs, pixel_room)};
+      tap_room /= task_.axes[a].tap_block;
+      pixel_room /= task_.axes[a].outputs;
+    }
+    task_.filters = even_block(filters_, kBlockColumns, kernels.tile_columns);
+    task_.channel_block = choose_channel_block();
+  }
+
+  double cycles(const Device& device) const {
+    double terms = volume(task_.channels), patch = terms;
+    for (const ConvTaskAxis& axis : task_.axes) {
+      terms *= volume(axis.taps);
+      patch *= volume(axis.patch_length(axis.tap_block), ceil_div(axis.taps, axis.tap_block));
+    }
+    const double multiplies = device.tile_cycles(box_pixels(), task_.filters) * terms * 1.03;
+    const double copies = (patch + volume(task_.filters) * (terms + volume(box_pixels()))) * 0.7;
+    return volume(tasks()) * (multiplies + copies + 1000);
+  }
+
+  // Leaves the depth blocks alone, so the order of every sum is the same for any thread count.
+  void cut_for(Index threads) {
+    while (!fills(tasks(), threads)) {
+      int outer = 0;
+      while (outer + 1 < kAxes && task_.axes[outer].outputs == 1) ++outer;
+      Index& length = task_.axes[outer].outputs;
+      const bool can_cut_box = box_pixels() > Index{4} * kTileRows;
+      const bool can_cut_filters = task_.filters > kernels_->tile_columns;
+      // Each task repacks its weights for its pixels, and its patch for its filters and taps.
+      if (can_cut_box && (box_pixels() > task_.filters * block_taps() || !can_cut_filters)) {
+        length = even_block(outputs_[outer], length - 1);
+      } else if (can_cut_filters) {
+        task_.filters = even_block(filters_, task_.filters - 1, kernels_->tile_columns);
+      } else {
+        break;
+      }
+    }
+  }
+
+  Index tasks() const {
+    Index count = groups_ * ceil_div(filters_, task_.filters);
+    for (int a = 0; a < kAxes; ++a) count *= ceil_div(outputs_[a], task_.axes[a].outputs);
+    return count;
+  }
+
+  void run(Index index, const Buffers& buffers, std::byte* scratch) const {
+    ConvTask task = task_;
+    const Index first = take_digit(index, ceil_div(filters_, task.filters)) * task.filters;
+    const Index group = take_digit(index, groups_), filter = group * filters_ + first;
+    task.filters = min(task.filters, filters_ - first);
+    task.input = buffers[ConvProblem::kInput] + group * task.channels * task.input_channel_stride;
+    task.weight = buffers[ConvProblem::kWeight] + filter * task.weight_filter_stride;
+    task.bias = buffers[ConvProblem::kBias] + filter * task.bias_stride;
+    task.output = buffers[ConvProblem::kOutput] + filter * task.output_channel_stride;
+    for (int a = kAxes - 1; a >= 0; --a) {
+      ConvTaskAxis& axis = task.axes[a];
+      const Index output = take_digit(index, ceil_div(outputs_[a], axis.outputs)) * axis.outputs;
+      axis.outputs = min(axis.outputs, outputs_[a] - output);
+      axis.first_input += output * axis.stride;
+      task.output += output * axis.output_stride;
+    }
+    kernels_->conv(task, scratch);
+  }
+
+ private:
+  Index box_pixels() const {
+    Index pixels = 1;
+    for (const ConvTaskAxis& axis : task_.axes) pixels *= axis.outputs;
+    return pixels;
+  }
+
+  Index block_taps() const {
+    Index taps = 1;
+    for (const ConvTaskAxis& axis : task_.axes) taps *= axis.tap_block;
+    return taps;
+  }
+
+  // A patch has at most a word for each pixel and term, so the depth limit also bounds its size.
+  Index choose_channel_block() const {
+    constexpr Index kGoodDepth = 256;  // Long enough to hide a tile's start and end.
+    const Index terms_per_word = kernels_->precision(task_.dtype) == DType::kBf16 ? 2 : 1;
+    const Index most = kMaxDepthBlock / block_taps();
+    Index words = min(most, round_up(ceil_div(kGoodDepth, block_taps()), 16));
+    const Index unit = words >= kernels_->lanes ? kernels_->lanes : 1;
+    if (task_.channels <= most * terms_per_word) words = most;
+    return even_block(task_.channels, words * terms_per_word, unit * terms_per_word);
+  }
+
+  const Kernels* kernels_;
+  Index groups_, filters_;
+  std::array<Index, kAxes> outputs_{};
+  ConvTask task_{};  // The first task, without its pointers.
+};
+
+}  // namespace
+
+Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device) {
+  ImplicitGemm plan(conv, *device.kernels);
+  const auto make_run = [&](const Threads& threads) {
+    plan.cut_for(threads.count());
+    return [plan, threads](const Buffers& buffers) {
+      threads.parallel_for(plan.tasks(), [&](Index task, std::byte* scratch) {
+        plan.run(task, buffers, scratch);
+      });
+    };
+  };
+  return {{device.configure("patch", device.kernels->precision(conv.dtype()), plan.cycles(device),
+                            make_run)}};
+}
+
+}  // namespace tw::cpu

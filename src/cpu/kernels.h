@@ -1,0 +1,123 @@
+// The boundary between the solvers, which are built once, and the kernels, which are built once
+// for each instruction set. A solver cuts a problem into tasks; a kernel runs one on one thread.
+//
+// Only plain structs and TW_INLINE functions may cross it. Strides here are in bytes.
+#pragma once
+
+#include <cstddef>
+
+#include "core/dtype.h"
+#include "core/index.h"
+#include "core/visibility.h"
+
+namespace tw::cpu {
+
+constexpr Index kScratchBytes = Index{8} << 20;  // Each thread's fixed buffer.
+constexpr int kTileRows = 6;
+
+// A matrix product's task covers at most this block of the result. At this size, packing an
+// operand from main memory costs about 1% of the multiplies that use it.
+constexpr Index kBlockRows = Index{171} * kTileRows;
+constexpr Index kBlockColumns = 1024;
+constexpr Index kMaxDepthBlock = 512;  // Terms that are summed in registers before they are saved.
+constexpr Index kPatchWords = kBlockRows * kMaxDepthBlock + 1024;
+
+template <class Byte>
+struct StridedMatrix {
+  Byte* data;
+  DType dtype;
+  Index row_stride, column_stride;
+
+  TW_INLINE Byte* at(Index row, Index column) const {
+    return data + row * row_stride + column * column_stride;
+  }
+  TW_INLINE StridedMatrix from(Index row, Index column) const {
+    return {at(row, column), dtype, row_stride, column_stride};
+  }
+  TW_INLINE StridedMatrix transposed() const { return {data, dtype, column_stride, row_stride}; }
+};
+using Source = StridedMatrix<const std::byte>;
+using Destination = StridedMatrix<std::byte>;
+
+struct MatmulTask {
+  Index rows, columns, depth;
+  Source a;     // [rows, depth]
+  Source b;     // [depth, columns]
+  Source bias;  // [rows, columns], with at least one stride zero. Its data may be null.
+  Destination output;
+};
+
+constexpr Index kMaxDotRows = 4;
+constexpr Index kMaxStreamRows = 128;
+
+struct ConvTaskAxis {
+  Index inputs, taps, stride, dilation;
+  Index input_stride, weight_stride, output_stride;
+  Index tap_block;    // Taps in one depth block.
+  Index first_input;  // Under the first tap of the task's first output. Negative in the padding.
+  Index outputs;      // In this task.
+
+  // The inputs that `outputs` outputs read through `count` taps can be packed as the whole range
+  // that they lie in, or as one run of `outputs` for each tap. The patch uses the shorter.
+  TW_INLINE Index range(Index count) const {
+    return (outputs - 1) * stride + (count - 1) * dilation + 1;
+  }
+  TW_INLINE Index patch_length(Index count) const { return min(range(count), outputs * count); }
+};
+
+// A box of output pixels, for some output channels of one group.
+struct ConvTask {
+  DType dtype;
+  ConvTaskAxis axes[4];  // The batch, as an axis with one tap; then depth, height and width.
+  Index channels, channel_block, filters;
+  Index input_channel_stride, weight_channel_stride, weight_filter_stride;
+  Index bias_stride, output_channel_stride;
+  const std::byte* input;   // At the group's first channel, and the origin of every axis.
+  const std::byte* weight;  // At the task's first filter.
+  const std::byte* bias;    // Likewise, or null.
+  std::byte* output;        // At the task's first filter and pixel.
+};
+
+// The queries of the heads that share one key head, as a matrix whose rows are (head, query).
+template <class Byte>
+struct HeadRows {
+  StridedMatrix<Byte> first_head;
+  Index head_stride;
+};
+
+constexpr Index kAttentionRows = 512;
+constexpr Index kAttentionRowWords = Index{1} << 19;  // For a task's queries and outputs together.
+
+struct AttentionTask {
+  Index first_row, rows;
+  Index queries;  // In each head.
+  Index width, value_width;
+  float scale;
+  Visibility visibility;
+  HeadRows<const std::byte> q, bias;  // The bias's data may be null.
+  Source k, v;
+  HeadRows<std::byte> output, lse;  // The LSE is one column, and its data may be null.
+};
+
+template <class Task>
+using Kernel = void (*)(const Task&, std::byte* scratch);
+
+struct Kernels {
+  const char* name;
+  Index lanes, tile_columns;
+  bool bf16_dot;  // Whether the packed kernels multiply bf16 without widening it.
+
+  Kernel<MatmulTask> matmul;
+  // These three read `b` where it lies, once.
+  Kernel<MatmulTask> dot_columns;     // Up to kMaxDotRows rows; b's columns are contiguous.
+  Kernel<MatmulTask> stream_columns;  // Up to kMaxStreamRows rows; b's columns are contiguous.
+  Kernel<MatmulTask> stream_rows;     // Up to kTileRows rows; b's rows are contiguous.
+  Kernel<ConvTask> conv;
+  Kernel<AttentionTask> attention;
+
+  TW_INLINE DType precision(DType dtype) const {
+    return bf16_dot && dtype == DType::kBf16 ? DType::kBf16 : DType::kF32;
+  }
+};
+
+}  // namespace tw::cpu

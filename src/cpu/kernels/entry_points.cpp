@@ -1,0 +1,21 @@
+#include "cpu/kernels/entry_points.h"
+
+#include "cpu/kernels/tile.h"
+
+namespace tw::cpu::TW_ISA {
+
+// Constant, so that no instruction of this set runs before the processor is known to have it.
+constinit const Kernels kKernels = {
+    .name = TW_ISA_NAME,
+    .lanes = kLanes,
+    .tile_columns = kTileColumns,
+    .bf16_dot = Bf16Format::kTerms == 2,
+    .matmul = matmul,
+    .dot_columns = dot_columns,
+    .stream_columns = stream_columns,
+    .stream_rows = stream_rows,
+    .conv = conv,
+    .attention = attention,
+};
+
+}  // namespace tw::cpu::TW_ISA

@@ -1,0 +1,17 @@
+// The kernels of one instruction set. See Kernels for what each takes.
+#pragma once
+
+#include "cpu/kernels.h"
+
+namespace tw::cpu::TW_ISA {
+
+void matmul(const MatmulTask& task, std::byte* scratch);
+void dot_columns(const MatmulTask& task, std::byte* scratch);
+void stream_columns(const MatmulTask& task, std::byte* scratch);
+void stream_rows(const MatmulTask& task, std::byte* scratch);
+void conv(const ConvTask& task, std::byte* scratch);
+void attention(const AttentionTask& task, std::byte* scratch);
+
+extern const Kernels kKernels;
+
+}  // namespace tw::cpu::TW_ISA

@@ -1,0 +1,60 @@
+// The general matrix product: both operands are packed, so any strides will do.
+#include "cpu/kernels/block_product.h"
+#include "cpu/kernels/entry_points.h"
+
+namespace tw::cpu::TW_ISA {
+namespace {
+
+template <class Format>
+class MatmulOperands {
+ public:
+  MatmulOperands(const MatmulTask& task, BlockBuffers& buffers)
+      : task_(task),
+        buffers_(buffers),
+        block_terms_(even_block(task.depth, kBlockWords * Format::kTerms, kLineWords)),
+        row_step_(padded_step(words_for<Format>(block_terms_))) {
+    for (Index i = 0; i < task.rows; ++i) buffers.row_offsets[i] = std::int32_t(i * row_step_);
+    for (Index k = 0; k < words_for<Format>(block_terms_); ++k) {
+      buffers.depth_offsets[k] = std::int32_t(k);
+    }
+  }
+
+  // An empty sum still has one block, which writes the bias.
+  Index depth_blocks() const { return max(ceil_div(task_.depth, block_terms_), 1); }
+
+  Index load_patch(Index block) {
+    first_term_ = block * block_terms_;
+    terms_ = min(block_terms_, task_.depth - first_term_);
+    pack<Format>(task_.a.from(0, first_term_), task_.rows, terms_, {buffers_.patch, row_step_, 1});
+    return words_for<Format>(terms_);
+  }
+
+  void load_panel(Index column, Index columns, Index strip_words) {
+    pack_strips<Format>(task_.b.from(first_term_, column).transposed(), columns, terms_,
+                        buffers_.panel, strip_words);
+  }
+
+  void store(Index row, Index rows, Index column, Index columns, const float* sums, Index step) {
+    unpack(sums, step, rows, columns, task_.bias.from(row, column), task_.output.from(row, column));
+  }
+
+ private:
+  static constexpr Index kBlockWords = kMaxDepthBlock;
+
+  const MatmulTask& task_;
+  BlockBuffers& buffers_;
+  Index block_terms_, row_step_;
+  Index first_term_ = 0, terms_ = 0;
+};
+
+}  // namespace
+
+void matmul(const MatmulTask& task, std::byte* scratch) {
+  auto& buffers = buffers_in<BlockBuffers>(scratch);
+  with_format(task.a.dtype, [&]<class Format>(Format) {
+    MatmulOperands<Format> operands(task, buffers);
+    block_product<Format>(operands, buffers, task.rows, task.columns, operands.depth_blocks());
+  });
+}
+
+}  // namespace tw::cpu::TW_ISA

@@ -1,0 +1,139 @@
+#include "cpu/kernels/pack.h"
+
+#include "cpu/kernels/copy.h"
+
+namespace tw::cpu::TW_ISA {
+namespace {
+
+struct WordView : Words {
+  TW_INLINE bool runs_across() const { return column_step == 1; }
+  TW_INLINE bool runs_down() const { return row_step == 1; }
+  TW_INLINE void set(Index i, Index j, float x) const { data[i * row_step + j * column_step] = x; }
+  TW_INLINE void set_across(Index i, Index j, Vec x) const { store(data + i * row_step + j, x); }
+  TW_INLINE void set_down(Index i, Index j, Vec x) const { store(data + i + j * column_step, x); }
+};
+
+struct MaskView {
+  Source matrix;
+
+  TW_INLINE bool runs_across() const { return matrix.column_stride == 1; }
+  TW_INLINE bool runs_down() const { return matrix.row_stride == 1; }
+  TW_INLINE float get(Index i, Index j) const {
+    return *matrix.at(i, j) == std::byte{0} ? -kInfinity : 0;
+  }
+  TW_INLINE Vec get_across(Index i, Index j) const {
+    using Bytes = std::int8_t __attribute__((vector_size(kLanes)));
+    const Bytes hidden = read_unaligned<Bytes>(matrix.at(i, j)) == 0;
+    return as_floats(__builtin_convertvector(hidden, Bits) & float_bits(-kInfinity));
+  }
+  TW_INLINE Vec get_down(Index i, Index j) const { return get_across(i, j); }
+};
+
+// Column j is the word that holds the bf16 columns 2j and 2j + 1.
+struct PairView {
+  Source matrix;
+
+  TW_INLINE bool runs_across() const { return matrix.column_stride == 2; }
+  TW_INLINE bool runs_down() const { return matrix.row_stride == 2; }
+  TW_INLINE std::uint32_t term(Index i, Index j) const {
+    return read_unaligned<std::uint16_t>(matrix.at(i, j));
+  }
+  TW_INLINE float get(Index i, Index j) const {
+    return from_bits(term(i, 2 * j) | term(i, 2 * j + 1) << 16);
+  }
+  TW_INLINE Vec get_across(Index i, Index j) const {
+    return read_unaligned<Vec>(matrix.at(i, 2 * j));
+  }
+  TW_INLINE Vec get_down(Index i, Index j) const {
+    return as_floats(zero_extend(read_unaligned<Halves>(matrix.at(i, 2 * j))) |
+                     zero_extend(read_unaligned<Halves>(matrix.at(i, 2 * j + 1))) << 16);
+  }
+};
+
+struct BiasedSums {
+  const float* sums;
+  Index step;
+  const float* row_bias;
+  const float* column_bias;
+
+  TW_INLINE static bool runs_across() { return true; }
+  TW_INLINE static bool runs_down() { return false; }
+  TW_INLINE float get(Index i, Index j) const {
+    return sums[i * step + j] + column_bias[j] + row_bias[i];
+  }
+  TW_INLINE Vec get_across(Index i, Index j) const {
+    return load(sums + i * step + j) + load(column_bias + j) + row_bias[i];
+  }
+  TW_INLINE static Vec get_down(Index /*i*/, Index /*j*/) { __builtin_unreachable(); }
+};
+
+}  // namespace
+
+template <class Format>
+void pack(const Source& from, Index rows, Index terms, const Words& to) {
+  const WordView words{to};
+  // Short rows that are contiguous on both sides are one long row.
+  if (to.column_step == 1 && to.row_step * Format::kTerms == terms &&
+      from.row_stride == terms * from.column_stride) {
+    terms *= rows;
+    rows = 1;
+  }
+  if constexpr (Format::kTerms == 2) {
+    const PairView pairs{from};
+    copy(pairs, words, rows, terms / 2);
+    if (terms % 2 == 0) return;
+    for (Index i = 0; i < rows; ++i) words.set(i, terms / 2, from_bits(pairs.term(i, terms - 1)));
+  } else if (from.dtype == DType::kBool) {
+    copy(MaskView{from}, words, rows, terms);
+  } else {
+    with_dtype(from.dtype, [&](auto dtype) {
+      copy(Elements<dtype, const std::byte>{from}, words, rows, terms);
+    });
+  }
+}
+
+template <class Format>
+void pack_strips(const Source& from, Index rows, Index terms, float* to, Index strip_words) {
+  // Where the source runs across the strips, a few terms at a time keeps its reads sequential.
+  const Index batch = from.row_stride == size_of(from.dtype) ? 16 : max(terms, 1);
+  for (Index term = 0; term < terms; term += batch) {
+    float* strip = to + term / Format::kTerms * kTileColumns;
+    for (Index row = 0; row < rows; row += kTileColumns, strip += strip_words) {
+      pack<Format>(from.from(row, term), min(kTileColumns, rows - row), min(batch, terms - term),
+                   {strip, 1, kTileColumns});
+    }
+  }
+}
+
+void clear_spare_lanes(float* strips, Index lanes, Index words, Index strip_words) {
+  if (lanes % kLanes == 0) return;
+  float* last = strips + lanes / kTileColumns * strip_words + lanes % kTileColumns / kLanes * kLanes;
+  for (Index k = 0; k < words; ++k) store(last + k * kTileColumns, Vec{});
+}
+
+void unpack(const float* sums, Index step, Index rows, Index columns, const Source& bias,
+            const Destination& to) {
+  constexpr Index kMost = max(kBlockRows, kBlockColumns);
+  static constexpr float kZeros[kMost] = {};
+  float widened[kMost];
+  BiasedSums from{sums, step, kZeros, kZeros};
+  if (bias.data && bias.column_stride == 0) {
+    pack<Floats>(bias.transposed(), 1, rows, {widened, 0, 1});
+    from.row_bias = widened;
+  } else if (bias.data) {
+    pack<Floats>(bias, 1, columns, {widened, 0, 1});
+    from.column_bias = widened;
+  }
+  with_dtype(to.dtype, [&](auto dtype) {
+    copy(from, Elements<dtype, std::byte>{to}, rows, columns);
+  });
+}
+
+template void pack<Floats>(const Source&, Index, Index, const Words&);
+template void pack_strips<Floats>(const Source&, Index, Index, float*, Index);
+#ifdef TW_BF16_DOT
+template void pack<Bf16Pairs>(const Source&, Index, Index, const Words&);
+template void pack_strips<Bf16Pairs>(const Source&, Index, Index, float*, Index);
+#endif
+
+}  // namespace tw::cpu::TW_ISA

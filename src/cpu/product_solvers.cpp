@@ -1,0 +1,167 @@
+// Matmul and 1×1 convolution: the choice of kernel and orientation, and the cut into tasks.
+#include <utility>
+
+#include "core/product.h"
+#include "core/text.h"
+#include "cpu/solvers.h"
+
+namespace tw::cpu {
+namespace {
+
+// Cycles for each element moved, by how the copy goes.
+constexpr double kStraightCopy = 0.4, kTransposingCopy = 0.7, kScalarCopy = 2;
+constexpr double kTaskCycles = 400;
+
+// For a copy that should run along `along`, of a tensor whose strides `stride` picks.
+double copy_cycles(const ProductAxis& along, const ProductAxis& other, Index ProductAxis::*stride,
+                   Index lanes) {
+  double each = kScalarCopy;
+  if (other.*stride == 1 && min(along.size, other.size) >= lanes) each = kTransposingCopy;
+  if (along.*stride == 1 && along.size >= lanes) each = kStraightCopy;
+  return volume(along.size, other.size) * each;
+}
+
+struct Blocks {
+  Index rows, columns;
+};
+
+// The largest blocks that keep every thread busy. Cutting the longer side repacks the least.
+Blocks cut(const Product& p, Index row_unit, Index column_unit, Index threads) {
+  Blocks blocks{even_block(p.m.size, kBlockRows, row_unit),
+                even_block(p.n.size, kBlockColumns, column_unit)};
+  for (;;) {
+    const Index down = ceil_div(p.m.size, blocks.rows), across = ceil_div(p.n.size, blocks.columns);
+    const bool can_cut_rows = blocks.rows > 4 * row_unit, can_cut_columns = blocks.columns > column_unit;
+    if (fills(p.count() * down * across, threads) || !(can_cut_rows || can_cut_columns)) break;
+    if (can_cut_rows && (blocks.rows > blocks.columns || !can_cut_columns)) {
+      blocks.rows = even_block(p.m.size, blocks.rows - 1, row_unit);
+    } else {
+      blocks.columns = even_block(p.n.size, blocks.columns - 1, column_unit);
+    }
+  }
+  return blocks;
+}
+
+void run_product(const Product& p, Kernel<MatmulTask> kernel, Blocks blocks, const Threads& threads,
+                 const Buffers& buffers) {
+  const Index down = ceil_div(p.m.size, blocks.rows), across = ceil_div(p.n.size, blocks.columns);
+  const Index bytes = size_of(p.dtype);
+  threads.parallel_for(p.count() * down * across, [&](Index index, std::byte* scratch) {
+    ProductAxis offset;
+    const auto advance = [&](const ProductAxis& axis, Index steps) {
+      offset = {1, offset.a + steps * axis.a, offset.b + steps * axis.b,
+                offset.bias + steps * axis.bias, offset.output + steps * axis.output};
+    };
+    const Index column = take_digit(index, across) * blocks.columns;
+    const Index row = take_digit(index, down) * blocks.rows;
+    advance(p.m, row);
+    advance(p.n, column);
+    for (const ProductAxis& axis : p.batch) advance(axis, take_digit(index, axis.size));
+
+    const auto at = [&](int slot, Index elements) { return buffers[slot] + elements * bytes; };
+    kernel({.rows = min(blocks.rows, p.m.size - row),
+            .columns = min(blocks.columns, p.n.size - column),
+            .depth = p.k.size,
+            .a = {at(p.a_slot, offset.a), p.dtype, p.m.a * bytes, p.k.a * bytes},
+            .b = {at(p.b_slot, offset.b), p.dtype, p.k.b * bytes, p.n.b * bytes},
+            .bias = {at(p.bias_slot, offset.bias), p.dtype, p.m.bias * bytes, p.n.bias * bytes},
+            .output = {at(p.output_slot, offset.output), p.dtype, p.m.output * bytes,
+                       p.n.output * bytes}},
+           scratch);
+  });
+}
+
+// One orientation of a product, and the configurations that it allows.
+class Oriented {
+ public:
+  Oriented(Product product, std::string_view suffix, const Device& device)
+      : p_(std::move(product)), suffix_(suffix), device_(device), kernels_(*device.kernels) {}
+
+  void add_tiled(Offer& offer) const {
+    const Index down = ceil_div(p_.m.size, kBlockRows), across = ceil_div(p_.n.size, kBlockColumns);
+    add(offer, "packed", kernels_.matmul, kernels_.precision(p_.dtype), kTileRows,
+        tile_cycles(p_.m.size, p_.n.size) + volume(across) * copy(p_.k, p_.m, &ProductAxis::a) +
+            volume(down) * copy(p_.n, p_.k, &ProductAxis::b) +
+            copy(p_.n, p_.m, &ProductAxis::output));
+  }
+
+  void add_few_rows(Offer& offer) const {
+    const Index m = p_.m.size, n = p_.n.size, k = p_.k.size;
+    const double across = volume(ceil_div(n, kBlockColumns));
+    // Reading b overlaps the multiplies.
+    const auto streaming = [&](double cycles) { return std::max(cycles, volume(n, k) * 0.25); };
+    const double by_rows = across * copy(p_.k, p_.m, &ProductAxis::a) +
+                           copy(p_.n, p_.m, &ProductAxis::output) +
+                           streaming(device_.multiply_cycles(volume(m, n, k)) * 1.3);
+    if (p_.k.b == 1 && m <= kMaxDotRows) {
+      const double tails = volume(m, n, kernels_.lanes + 2 * (k % kernels_.lanes));
+      add(offer, "dot_columns", kernels_.dot_columns, DType::kF32, m, by_rows + tails);
+    }
+    if (p_.k.b == 1 && m <= kMaxStreamRows) {
+      add(offer, "stream_columns", kernels_.stream_columns, kernels_.precision(p_.dtype), m,
+          across * copy(p_.m, p_.k, &ProductAxis::a) + copy(p_.m, p_.n, &ProductAxis::output) +
+              streaming(tile_cycles(n, m) * 1.03 + volume(n, k) * 0.15) + volume(n) * 10);
+    }
+    if (p_.n.b == 1 && m <= kTileRows) {
+      const double tail = n % kernels_.tile_columns == 0 ? 0 : volume(k, kernels_.tile_columns);
+      add(offer, "stream_rows", kernels_.stream_rows, DType::kF32, m, by_rows + tail);
+    }
+  }
+
+ private:
+  double copy(const ProductAxis& along, const ProductAxis& other, Index ProductAxis::*stride) const {
+    return copy_cycles(along, other, stride, kernels_.lanes);
+  }
+
+  double tile_cycles(Index rows, Index columns) const {
+    return device_.tile_cycles(rows, columns) * volume(p_.k.size);
+  }
+
+  void add(Offer& offer, std::string_view name, Kernel<MatmulTask> kernel, DType precision,
+           Index row_unit, double cycles) const {
+    offer.configurations.push_back(device_.configure(
+        concat(name, suffix_), precision, volume(p_.count()) * (cycles + kTaskCycles),
+        [&](const Threads& threads) {
+          const Blocks blocks = cut(p_, max(row_unit, 1), kernels_.tile_columns, threads.count());
+          return [p = p_, kernel, blocks, threads](const Buffers& buffers) {
+            run_product(p, kernel, blocks, threads, buffers);
+          };
+        }));
+  }
+
+  Product p_;
+  std::string_view suffix_;
+  const Device& device_;
+  const Kernels& kernels_;
+};
+
+Offer offer_both_ways(const Product& product, const Device& device, bool tiled, bool few_rows) {
+  Offer offer;
+  for (const Oriented& way :
+       {Oriented(product, "", device), Oriented(product.transposed(), "_transposed", device)}) {
+    if (tiled) way.add_tiled(offer);
+    if (few_rows) way.add_few_rows(offer);
+  }
+  return offer;
+}
+
+}  // namespace
+
+Offer tiled_matmul(const MatmulProblem& matmul, const Device& device) {
+  return offer_both_ways(Product::of(matmul), device, /*tiled=*/true, /*few_rows=*/false);
+}
+
+Offer few_rows_matmul(const MatmulProblem& matmul, const Device& device) {
+  Offer offer = offer_both_ways(Product::of(matmul), device, /*tiled=*/false, /*few_rows=*/true);
+  if (!offer.configurations.empty()) return offer;
+  return Offer::refuse(concat("needs m or n of at most ", kMaxStreamRows,
+                              " with the larger matrix contiguous along k, or of at most ",
+                              kTileRows, " with it contiguous across k"));
+}
+
+Offer gemm_conv(const ConvProblem& conv, const Device& device) {
+  if (auto reason = why_not_a_product(conv); !reason.empty()) return Offer::refuse(reason);
+  return offer_both_ways(Product::of(conv), device, /*tiled=*/true, /*few_rows=*/true);
+}
+
+}  // namespace tw::cpu

@@ -1,0 +1,61 @@
+// The CPU's solvers. Each takes a valid forward problem of a float type.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "core/offer.h"
+#include "core/problem.h"
+#include "cpu/kernels.h"
+#include "cpu/threads.h"
+
+namespace tw::cpu {
+
+// The product of counts, which may be too large for an Index.
+template <class... Counts>
+double volume(Counts... counts) {
+  return (static_cast<double>(counts) * ...);
+}
+
+struct Device {
+  const Kernels* kernels;
+  Threads threads;
+
+  // The estimates' machine: 3 GHz, with two vector multiply-adds a cycle.
+  static double seconds(double cycles) { return cycles / 3e9; }
+  double multiply_cycles(double multiply_adds) const {
+    return multiply_adds / static_cast<double>(2 * kernels->lanes);
+  }
+  // For one term of each sum of a rows × columns result. A tile of fewer than eight vectors waits
+  // on the multiply's latency.
+  double tile_cycles(Index rows, Index columns) const {
+    const Index vectors = ceil_div(columns, kernels->lanes);
+    const Index tiles = ceil_div(rows, kTileRows) * ceil_div(columns, kernels->tile_columns);
+    return std::max(volume(rows, vectors) / 2, volume(tiles, 4));
+  }
+
+  // Fills in a configuration whose work is `cycles` long. make_run(threads) returns its `run`.
+  template <class MakeRun>
+  Configuration configure(std::string name, DType precision, double cycles,
+                          const MakeRun& make_run) const {
+    const Threads used = threads.for_work(seconds(cycles));
+    return {.name = std::move(name),
+            .precision = precision,
+            .seconds = seconds(cycles),
+            .threads = used.count(),
+            .prepare = [used] { used.prepare(); },
+            .run = make_run(used)};
+  }
+};
+
+// Whether `tasks` equal tasks keep `threads` threads at least 90% busy.
+inline bool fills(Index tasks, Index threads) { return 10 * tasks >= 9 * round_up(tasks, threads); }
+
+Offer tiled_matmul(const MatmulProblem& matmul, const Device& device);
+Offer few_rows_matmul(const MatmulProblem& matmul, const Device& device);
+Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device);
+Offer gemm_conv(const ConvProblem& conv, const Device& device);
+Offer fused_attention(const AttentionProblem& attention, const Device& device);
+
+}  // namespace tw::cpu

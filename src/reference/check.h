@@ -1,0 +1,38 @@
+// Compares a result with the float64 reference.
+#pragma once
+
+#include "core/problem.h"
+
+namespace tw::reference {
+
+// The most that ‖out − ref‖ / ‖ref‖ may be, on random normal data.
+double error_bound(DType dtype);
+
+// The norms of the difference and of the reference, over the values added so far.
+class Deviation {
+ public:
+  // Values that are not finite must agree exactly, or the error is infinite.
+  void add(double value, double expected);
+  double relative() const;
+  Index count() const { return count_; }
+
+ private:
+  double difference_ = 0, reference_ = 0;
+  Index count_ = 0;
+};
+
+// The bounds are for results large enough to average over.
+constexpr Index kEnoughValues = 64;
+
+struct Comparison {
+  Deviation output, lse;
+  bool sampled = false;
+
+  double error() const;
+};
+
+// Adds every output if that takes no more than `multiply_adds`. Otherwise adds a sample: the
+// corners, points on each face, and points inside.
+void compare(const Problem& problem, const Buffers& data, double multiply_adds, Comparison& result);
+
+}  // namespace tw::reference

@@ -1,0 +1,121 @@
+#include "reference/trial_data.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+namespace tw::reference {
+namespace {
+
+// Repeated, this byte is a NaN in every float type, and one that no arithmetic produces.
+constexpr std::byte kPoison{0xff};
+
+// Close to normal, and quick enough for billions of elements: the sum of four uniform variables.
+class RandomNormal {
+ public:
+  explicit RandomNormal(std::uint64_t seed) : state_(seed) {}
+
+  float operator()() {
+    std::uint64_t x = state_ += 0x9e3779b97f4a7c15;
+    x = (x ^ x >> 32) * 0xd6e8feb86659fd93;
+    x = (x ^ x >> 32) * 0xd6e8feb86659fd93;
+    x ^= x >> 32;
+    const auto sum = int((x & 0xffff) + (x >> 16 & 0xffff) + (x >> 32 & 0xffff) + (x >> 48));
+    return static_cast<float>(sum - 2 * 0xffff) * (1.7320508F / 0x10000);
+  }
+
+ private:
+  std::uint64_t state_;
+};
+
+// Calls visit(address) for each distinct element, roughly in memory order.
+template <class Visit>
+void for_each_element(const Tensor& tensor, std::byte* origin, const Visit& visit) {
+  if (tensor.elements() == 0) return;
+  std::vector<std::pair<Index, Index>> axes;  // Stride in bytes, and size.
+  for (Index axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.strides[axis] == 0) continue;
+    axes.emplace_back(std::abs(tensor.byte_stride(axis)), tensor.sizes[axis]);
+  }
+  std::sort(axes.begin(), axes.end());
+  std::pair<Index, Index> inner = {size_of(tensor.dtype), 1};
+  auto outer = axes.begin();
+  for (; outer != axes.end() && (inner.second == 1 || outer->first == inner.first * inner.second);
+       ++outer) {
+    inner = {inner.second == 1 ? outer->first : inner.first, inner.second * outer->second};
+  }
+  Index runs = 1;
+  for (auto axis = outer; axis != axes.end(); ++axis) runs *= axis->second;
+
+  for (Index run = 0; run < runs; ++run) {
+    std::byte* start = origin + tensor.lowest_offset() * size_of(tensor.dtype);
+    Index rest = run;
+    for (auto axis = outer; axis != axes.end(); ++axis) {
+      start += take_digit(rest, axis->second) * axis->first;
+    }
+    for (Index i = 0; i < inner.second; ++i) visit(start + i * inner.first);
+  }
+}
+
+bool is_poison(const std::byte* element, DType dtype) {
+  return std::all_of(element, element + size_of(dtype), [](std::byte b) { return b == kPoison; });
+}
+
+}  // namespace
+
+TrialData::TrialData(const Problem& problem, std::uint64_t seed, Index margin) : problem_(problem) {
+  RandomNormal random(seed << 40);
+  const Operands all = operands(problem);
+  for (size_t slot = 0; slot < all.size(); ++slot) {
+    const Tensor* tensor = all[slot].tensor;
+    if (!tensor) continue;
+    const DType dtype = tensor->dtype;
+    sizes_[slot] = (tensor->span() + 2 * margin) * size_of(dtype);
+    storage_[slot] = std::make_unique_for_overwrite<std::byte[]>(sizes_[slot]);
+    std::ranges::fill(storage(slot), kPoison);
+    buffers_[slot] = storage_[slot].get() + (margin - tensor->lowest_offset()) * size_of(dtype);
+    if (all[slot].is_output) continue;
+    for_each_element(*tensor, buffers_[slot], [&](std::byte* element) {
+      const float value = random();
+      write_element(dtype, element, dtype == DType::kBool ? float(value > -0.5F) : value);
+    });
+  }
+}
+
+double TrialData::bytes_needed(const Problem& problem) {
+  double bytes = 0;
+  for (const auto& [name, tensor, is_output] : operands(problem)) {
+    if (tensor) bytes += static_cast<double>(tensor->span() * size_of(tensor->dtype));
+  }
+  return bytes;
+}
+
+void TrialData::poison_outputs() {
+  const Operands all = operands(problem_);
+  for (size_t slot = 0; slot < all.size(); ++slot) {
+    if (all[slot].is_output) std::ranges::fill(storage(slot), kPoison);
+  }
+}
+
+bool TrialData::outputs_exactly_written() const {
+  const Operands all = operands(problem_);
+  for (size_t slot = 0; slot < all.size(); ++slot) {
+    const Tensor* tensor = all[slot].tensor;
+    if (!tensor || !all[slot].is_output) continue;
+    Index numbers = 0, changed = 0;
+    for_each_element(*tensor, buffers_[slot], [&](const std::byte* element) {
+      numbers += std::isnan(read_element(tensor->dtype, element)) ? 0 : 1;
+    });
+    if (numbers != tensor->elements()) return false;
+    if (Index(sizes_[slot]) == numbers * size_of(tensor->dtype)) continue;
+    for (size_t at = 0; at < sizes_[slot]; at += size_of(tensor->dtype)) {
+      changed += is_poison(&storage_[slot][at], tensor->dtype) ? 0 : 1;
+    }
+    if (changed != numbers) return false;
+  }
+  return true;
+}
+
+}  // namespace tw::reference

@@ -1,0 +1,64 @@
+#include "select/solver_list.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+
+namespace tw {
+namespace {
+
+// The settings accept all five names, whichever of them this build has a solver for.
+constexpr std::string_view kConvFamilies[] = {"implicit_gemm", "gemm", "direct", "winograd", "fft"};
+
+template <class P, Offer (*Solve)(const P&, const cpu::Device&)>
+Offer forward_on_floats(const Problem& problem, const cpu::Device& device) {
+  const P& p = std::get<P>(problem);
+  if (!is_float(p.dtype())) {
+    return Offer::refuse(concat("takes f32, f16 and bf16, not ", name(p.dtype())));
+  }
+  if (p.direction != Direction::kForward) {
+    return Offer::refuse(concat("runs forward only, not ", name(p.direction)));
+  }
+  if constexpr (std::is_same_v<P, ConvProblem>) {
+    if (p.transposed) return Offer::refuse("does not run transposed convolution");
+  }
+  return Solve(p, device);
+}
+
+template <class P, Offer (*Solve)(const P&, const cpu::Device&)>
+constexpr Solver solver(std::string_view name, std::string_view family, bool general) {
+  return {name, P::kOp, family, general, forward_on_floats<P, Solve>};
+}
+
+constexpr bool kGeneral = true, kSpecialised = false;
+
+constexpr Solver kSolvers[] = {
+    solver<ConvProblem, cpu::implicit_gemm_conv>("cpu_implicit_gemm", "implicit_gemm", kGeneral),
+    solver<ConvProblem, cpu::gemm_conv>("cpu_gemm", "gemm", kSpecialised),
+    solver<MatmulProblem, cpu::tiled_matmul>("cpu_tiled", "tiled", kGeneral),
+    solver<MatmulProblem, cpu::few_rows_matmul>("cpu_few_rows", "few_rows", kSpecialised),
+    solver<AttentionProblem, cpu::fused_attention>("cpu_fused", "fused", kGeneral),
+};
+
+}  // namespace
+
+std::span<const Solver> solver_list() { return kSolvers; }
+
+bool is_solver_name(std::string_view word, std::string_view op) {
+  const auto has_op = [&](std::string_view other) { return op.empty() || op == other; };
+  return (has_op(ConvProblem::kOp) && std::ranges::count(kConvFamilies, word) > 0) ||
+         std::ranges::any_of(kSolvers,
+                             [&](const Solver& s) { return has_op(s.op) && s.answers_to(word); });
+}
+
+std::vector<std::string_view> solver_names() {
+  std::vector<std::string_view> names(std::begin(kConvFamilies), std::end(kConvFamilies));
+  for (const Solver& solver : kSolvers) {
+    for (const std::string_view name : {solver.family, solver.name}) {
+      if (std::ranges::count(names, name) == 0) names.push_back(name);
+    }
+  }
+  return names;
+}
+
+}  // namespace tw

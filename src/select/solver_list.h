@@ -1,0 +1,29 @@
+// The one list of solvers. It drives dispatch, `explain`, `info` and the tests.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "core/offer.h"
+#include "core/problem.h"
+#include "cpu/solvers.h"
+
+namespace tw {
+
+struct Solver {
+  std::string_view name;
+  std::string_view op;
+  std::string_view family;
+  bool general;  // Takes every size and layout, and runs if the settings leave nothing else.
+  Offer (*offer)(const Problem& problem, const cpu::Device& device);
+
+  bool answers_to(std::string_view word) const { return word == name || word == family; }
+};
+
+std::span<const Solver> solver_list();
+
+// Whether `word` names a solver or a family of this operation; of any, if `op` is empty.
+bool is_solver_name(std::string_view word, std::string_view op = {});
+std::vector<std::string_view> solver_names();
+
+}  // namespace tw
