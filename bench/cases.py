@@ -1,0 +1,141 @@
+"""The benchmark's cases, in groups that each have a target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+import tilewave as tw
+
+Call = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Calls:
+    ours: dict[str, Call]  # By layout. Each must reach the target.
+    peer: list[Call]  # The peer gets the fastest of these.
+    bytes: int  # Of the inputs.
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    make: Callable[[Any], Calls]  # From a dtype.
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    target: float  # For the geometric mean of the peer's time over ours.
+    cases: list[Case]
+
+
+def _random(dtype: Any, *shapes: tuple[int, ...]) -> list[Any]:
+    torch.manual_seed(0)
+    return [torch.randn(shape).to(dtype) for shape in shapes]
+
+
+def _size(*tensors: Any) -> int:
+    return sum(tensor.nbytes for tensor in tensors)
+
+
+def _text(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def matmul(m: int, n: int, k: int) -> Case:
+    def make(dtype: Any) -> Calls:
+        a, b = _random(dtype, (m, k), (k, n))
+        return Calls({"": partial(tw.matmul, a, b)}, [partial(torch.matmul, a, b)], _size(a, b))
+
+    return Case(f"matmul {m}x{n}x{k}", make)
+
+
+def linear(m: int, n: int, k: int) -> Case:
+    def make(dtype: Any) -> Calls:
+        x, w = _random(dtype, (m, k), (n, k))
+        return Calls({"": partial(tw.linear, x, w)}, [partial(functional.linear, x, w)], _size(x, w))
+
+    return Case(f"linear {m}x{n}x{k}", make)
+
+
+def conv(shape: tuple[int, ...], filters: int, taps: int, stride: int = 1, dilation: int = 1) -> Case:
+    axes = len(shape) - 2
+    options = {"stride": stride, "dilation": dilation, "padding": dilation * (taps // 2)}
+
+    def make(dtype: Any) -> Calls:
+        first = _random(dtype, shape, (filters, shape[1], *[taps] * axes))
+        last = [torch.empty(t.movedim(1, -1).shape, dtype=dtype).movedim(-1, 1).copy_(t) for t in first]
+        layouts = {"channels first": first, "channels last": last}
+        ours, peer = getattr(tw, f"conv{axes}d"), getattr(functional, f"conv{axes}d")
+        return Calls(
+            {name: partial(ours, *tensors, **options) for name, tensors in layouts.items()},
+            [partial(peer, *tensors, **options) for tensors in layouts.values()],
+            _size(*first),
+        )
+
+    extras = "".join(f", {k} {v}" for k, v in (("stride", stride), ("dilation", dilation)) if v > 1)
+    return Case(f"{_text(shape)} to {filters}, {_text((taps,) * axes)}{extras}", make)
+
+
+def attention(shape: tuple[int, ...], causal: bool = False) -> Case:
+    def make(dtype: Any) -> Calls:
+        qkv = _random(dtype, shape, shape, shape)
+        views = [tensor.transpose(1, 2) for tensor in qkv]
+
+        def peer(tensors: list[Any]) -> Any:
+            return functional.scaled_dot_product_attention(*tensors, is_causal=causal).transpose(1, 2)
+
+        return Calls(
+            {"": partial(tw.attention, *qkv, causal=causal)},
+            [partial(peer, views), partial(peer, [view.contiguous() for view in views])],
+            _size(*qkv),
+        )
+
+    return Case(f"{'causal ' if causal else ''}attention {_text(shape)}", make)
+
+
+_ATTENTION_SHAPES = [(1, 128, 8, 64), (1, 512, 8, 64), (1, 2048, 32, 64), (1, 4096, 8, 40)]
+
+GROUPS = [
+    Group("Large matmul", 1.0, [matmul(2048, 2048, 2048)]),
+    Group("Small-batch linear", 1.8, [linear(16, 4096, 4096)]),
+    Group(
+        "3x3 forward",
+        1.0,
+        [
+            conv((1, 320, 64, 64), 320, 3),
+            conv((1, 1280, 16, 16), 1280, 3),
+            conv((1, 128, 256, 256), 128, 3),
+            conv((8, 256, 14, 14), 256, 3),
+        ],
+    ),
+    Group(
+        "3x3x3 forward",
+        1.0,
+        [
+            conv((1, 32, 64, 64, 64), 32, 3),
+            conv((1, 64, 32, 32, 32), 64, 3),
+            conv((1, 1, 64, 64, 64), 32, 3),
+        ],
+    ),
+    Group(
+        "Other dense forward",
+        1.0,
+        [
+            conv((8, 3, 224, 224), 64, 7, stride=2),
+            conv((8, 256, 56, 56), 64, 1),
+            conv((1, 512, 8192), 512, 7, dilation=3),
+        ],
+    ),
+    Group("Attention forward", 1.2, [attention(shape) for shape in _ATTENTION_SHAPES]),
+    Group("Causal forward", 1.8, [attention(shape, True) for shape in _ATTENTION_SHAPES[:3]]),
+]
+
+# For the cost of a call from Python.
+TINY = [matmul(4, 4, 4), linear(4, 4, 4), conv((1, 2, 4, 4), 2, 3), attention((1, 4, 1, 8))]

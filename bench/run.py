@@ -1,0 +1,151 @@
+"""Times Tilewave against PyTorch, and prints Markdown tables. docs/performance.md has the method."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import statistics
+import timeit
+from collections import defaultdict
+from typing import Any
+
+import torch
+
+import tilewave as tw
+from cases import GROUPS, TINY, Calls, Case, Group
+from measure import SLOW_SECONDS, alternate, capped_seconds, cpu_model, median_ratio, peak_bandwidth, peak_flops, seconds
+
+BOUNDS = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 6e-3}
+HALF_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16}
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def table(title: str, *columns: str) -> None:
+    print(f"\n### {title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def label(case: Case, layout: str) -> str:
+    return f"{case.name}, {layout}" if layout else case.name
+
+
+def check(calls: Calls, expected: Any, dtype: Any) -> dict[str, Any]:
+    """Compares with the peer's fp32 result, and returns the last call's record."""
+    for call in calls.ours.values():
+        with tw.trace() as records:
+            error = (call().double() - expected).norm() / expected.norm()
+        # The 16-bit inputs are rounded too, which the fp32 result does not see.
+        if not error <= 2 * BOUNDS[dtype]:
+            raise SystemExit(f"wrong result, with error {error:.2g}: {records[0]['problem']}")
+    return records[0]
+
+
+def against_peer(groups: list[Group], threads: int, budget: float) -> None:
+    torch.set_num_threads(threads)
+    bandwidth = peak_bandwidth(threads)
+    means: dict[tuple[str, str], list[float]] = defaultdict(list)
+    peaks = []
+    table(f"fp32, {threads} thread(s)", "Case", "PyTorch ms", "Tilewave ms", "Ratio", "FMA peak", "Bandwidth")
+    for group in groups:
+        for case in group.cases:
+            calls = case.make(torch.float32)
+            record = check(calls, calls.peer[0]().double(), torch.float32)
+            times = alternate([*calls.ours.values(), *calls.peer], budget)
+            peaks.append(peak_flops(threads))
+            peer = min(times[len(calls.ours) :], key=statistics.median)
+            for layout, ours in zip(calls.ours, times, strict=False):
+                ratio, median = median_ratio(peer, ours), statistics.median(ours)
+                means[group.name, layout].append(ratio)
+                row(
+                    label(case, layout),
+                    f"{statistics.median(peer) * 1e3:.2f}",
+                    f"{median * 1e3:.2f}",
+                    f"{ratio:.2f}",
+                    f"{record['flops'] / median / peaks[-1]:.0%}",
+                    f"{calls.bytes / median / bandwidth:.0%}",
+                )
+    print(f"\nLimits: {statistics.median(peaks) / 1e9:.0f} GFLOP/s and {bandwidth / 1e9:.0f} GB/s.")
+
+    table(f"Groups, {threads} thread(s)", "Group", "Geometric mean", "Lowest", "Target", "Met")
+    targets = {group.name: group.target for group in groups}
+    for (name, layout), ratios in means.items():
+        mean, target = statistics.geometric_mean(ratios), targets[name]
+        met = "yes" if mean >= target and min(ratios) >= 0.95 else "NO"
+        row(f"{name}, {layout}" if layout else name, f"{mean:.2f}", f"{min(ratios):.2f}", target, met)
+
+
+def sixteen_bit(groups: list[Group], budget: float, with_peer: bool) -> None:
+    torch.set_num_threads(1)
+    columns = [f"{name} {what}" for what in ("rate of fp32", "ratio") for name in HALF_TYPES]
+    table("16-bit types, 1 thread", "Case", *columns[: 4 if with_peer else 2])
+    for case in (case for group in groups for case in group.cases):
+        full = case.make(torch.float32)
+        halves = [case.make(dtype) for dtype in HALF_TYPES.values()]
+        expected = full.peer[0]().double()
+        for calls, dtype in zip(halves, HALF_TYPES.values(), strict=True):
+            check(calls, expected, dtype)
+        peers = [min(map(capped_seconds, calls.peer)) for calls in halves if with_peer]
+        for layout, call in full.ours.items():
+            fp32, *times = alternate([call, *(calls.ours[layout] for calls in halves)], budget)
+            rates = [f"{median_ratio(fp32, half):.0%}" for half in times]
+            ratios = [
+                f"{'over ' if peer >= SLOW_SECONDS else ''}{peer / statistics.median(half):.1f}"
+                for peer, half in zip(peers, times, strict=False)
+            ]
+            row(label(case, layout), *rates, *ratios)
+
+
+def call_overhead() -> None:
+    table("A call from Python on tiny tensors", "Case", "Tilewave µs", "PyTorch µs")
+    for case in TINY:
+        calls = case.make(torch.float32)
+        pair = (next(iter(calls.ours.values())), calls.peer[0])
+        row(case.name, *(f"{statistics.median(timeit.repeat(f, number=2000)) * 500:.1f}" for f in pair))
+
+
+def first_calls(groups: list[Group]) -> None:
+    """Must come before any other call of these shapes."""
+    torch.set_num_threads(1)
+    table("First call on a new shape", "Group", "Worst first ms", "Second ms", "Within 1.2x + 20 ms")
+    for group in groups:
+        pairs = [
+            (seconds(call), seconds(call))
+            for case in group.cases
+            for call in case.make(torch.float32).ours.values()
+        ]
+        first, second = max(pairs, key=lambda pair: pair[0] - 1.2 * pair[1])
+        met = "yes" if first <= 1.2 * second + 0.02 else "NO"
+        row(group.name, f"{first * 1e3:.1f}", f"{second * 1e3:.1f}", met)
+
+
+def main() -> None:
+    parts = ["first-call", "one-thread", "all-threads", "16-bit", "16-bit-peer", "overhead"]
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("--group", default="", help="only the groups whose name contains this")
+    parser.add_argument("--part", action="append", choices=parts, help="only these tables")
+    parser.add_argument("--seconds", type=float, default=2, help="time for each case")
+    arguments = parser.parse_args()
+    groups = [group for group in GROUPS if arguments.group.lower() in group.name.lower()]
+    if not groups:
+        parser.error(f"--group: none of {[group.name for group in GROUPS]} matches")
+    chosen = arguments.part or parts
+
+    print(f"{cpu_model()}; Tilewave {tw.__version__}; PyTorch {torch.__version__}")
+    if "first-call" in chosen:
+        first_calls(groups)
+    if "one-thread" in chosen:
+        against_peer(groups, 1, arguments.seconds)
+    if "all-threads" in chosen:
+        against_peer(groups, len(os.sched_getaffinity(0)), arguments.seconds)
+    if "16-bit" in chosen or "16-bit-peer" in chosen:
+        sixteen_bit(groups, arguments.seconds, with_peer="16-bit-peer" in chosen)
+    if "overhead" in chosen:
+        call_overhead()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,143 @@
+"""PyTorch tensors and NumPy arrays behind one interface. Neither library is imported from here."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from ._layout import ITEM_BYTES, Layout
+
+Array = TypeVar("Array")
+
+_HUGE_PAGE = 2 << 20
+_MADV_HUGEPAGE = 14
+_madvise = ctypes.CDLL(None).madvise
+
+
+class ArrayKind(Protocol):
+    def accept(self, array: Any, name: str) -> Any:
+        """Raises unless the array can be used. Returns it, or a copy if no strides describe it."""
+
+    def signature(self, array: Any) -> Hashable:
+        """Equal for arrays of equal layout, and quicker to get."""
+
+    def layout(self, array: Any, name: str) -> Layout: ...
+
+    def pointer(self, array: Any) -> int: ...
+
+    def allocator(self, layout: Layout, like: Any) -> Callable[[], Any]:
+        """Makes dense arrays of `like`'s type, or of float32 if the layout has that."""
+
+
+def _supported(dtype: str, name: str) -> str:
+    if dtype not in ITEM_BYTES:
+        raise TypeError(f"{name}: dtype is {dtype}, but must be float32, float16 or bfloat16")
+    return dtype
+
+
+def _wrong_kind(array: Any, name: str, expected: str) -> TypeError:
+    return TypeError(f"{name}: is {type(array).__name__}, but must be {expected}")
+
+
+def _on_huge_pages(tensor: Any) -> Any:
+    """Faulting in a fresh output 4 KiB at a time can take longer than computing it. NumPy gives the
+    same advice for its own large arrays."""
+    start = tensor.data_ptr()
+    skipped = -start % _HUGE_PAGE
+    length = (tensor.nbytes - skipped) // _HUGE_PAGE * _HUGE_PAGE
+    _madvise(ctypes.c_void_p(start + skipped), ctypes.c_size_t(length), _MADV_HUGEPAGE)
+    return tensor
+
+
+class TorchTensors:
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._forward_ad = torch.autograd.forward_ad
+
+    def accept(self, array: Any, name: str) -> Any:
+        torch = self._torch
+        if not isinstance(array, torch.Tensor):
+            raise _wrong_kind(array, name, "a PyTorch tensor, as the first argument is")
+        if not array.is_cpu:
+            raise ValueError(f"{name}: is on {array.device}, but this build runs on the CPU only")
+        if array.layout is not torch.strided or array.is_nested:
+            raise TypeError(f"{name}: is sparse or nested, but must be a dense tensor")
+        if (array.requires_grad and torch.is_grad_enabled()) or self._has_tangent(array):
+            raise NotImplementedError(
+                f"{name}: requires a gradient, but this operation has no backward pass; "
+                "call it under torch.no_grad(), or detach the tensor"
+            )
+        return array.resolve_neg() if array.is_neg() else array
+
+    def _has_tangent(self, tensor: Any) -> bool:
+        in_forward_mode = getattr(self._forward_ad, "_current_level", 0) >= 0
+        return in_forward_mode and self._forward_ad.unpack_dual(tensor).tangent is not None
+
+    def signature(self, array: Any) -> Hashable:
+        return array.dtype, array.shape, array.stride()
+
+    def layout(self, array: Any, name: str) -> Layout:
+        dtype = _supported(str(array.dtype).removeprefix("torch."), name)
+        return Layout(dtype, tuple(array.shape), array.stride())
+
+    def pointer(self, array: Any) -> int:
+        address: int = array.data_ptr()
+        return address
+
+    def allocator(self, layout: Layout, like: Any) -> Callable[[], Any]:
+        dtype = getattr(self._torch, layout.dtype)
+        empty = self._torch.empty_strided
+        allocate = partial(empty, layout.sizes, layout.strides, dtype=dtype, device=like.device)
+        if layout.bytes < 2 * _HUGE_PAGE:
+            return allocate
+        return lambda: _on_huge_pages(allocate())
+
+
+class NumpyArrays:
+    def __init__(self, numpy: Any) -> None:
+        self._numpy = numpy
+
+    def accept(self, array: Any, name: str) -> Any:
+        if not isinstance(array, self._numpy.ndarray):
+            raise _wrong_kind(array, name, "a NumPy array, as the first argument is")
+        # A field of a structured array may have strides that are not whole elements.
+        whole = array.flags.forc or not any(step % array.itemsize for step in array.strides)
+        if whole and array.dtype.isnative:
+            return array
+        return array.astype(array.dtype.newbyteorder("="))
+
+    def signature(self, array: Any) -> Hashable:
+        return array.dtype, array.shape, array.strides
+
+    def layout(self, array: Any, name: str) -> Layout:
+        dtype = _supported(array.dtype.name, name)
+        return Layout(dtype, array.shape, tuple(step // array.itemsize for step in array.strides))
+
+    def pointer(self, array: Any) -> int:
+        address: int = array.ctypes.data
+        return address
+
+    def allocator(self, layout: Layout, like: Any) -> Callable[[], Any]:
+        dtype = self._numpy.dtype("float32") if layout.dtype == "float32" else like.dtype
+        strides = tuple(step * dtype.itemsize for step in layout.strides)
+        return partial(self._numpy.ndarray, layout.sizes, dtype, strides=strides)
+
+
+_kinds: dict[type, ArrayKind] = {}
+
+
+def kind_of(array: Any, name: str) -> ArrayKind:
+    kind = _kinds.get(type(array))
+    if kind is None:
+        torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+        if torch is not None and isinstance(array, torch.Tensor):
+            kind = TorchTensors(torch)
+        elif numpy is not None and isinstance(array, numpy.ndarray):
+            kind = NumpyArrays(numpy)
+        else:
+            raise _wrong_kind(array, name, "a PyTorch tensor or a NumPy array")
+        _kinds[type(array)] = kind
+    return kind

@@ -1,0 +1,64 @@
+"""An array's shape in memory. Views are made here, once for each plan, and never on the arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+Sizes = tuple[int, ...]
+
+ITEM_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "bool": 1}
+
+
+@dataclass(frozen=True)
+class Layout:
+    dtype: str
+    sizes: Sizes
+    strides: Sizes  # In elements.
+
+    @staticmethod
+    def dense(dtype: str, sizes: Sequence[int], order: Sequence[int] | None = None) -> Layout:
+        """`order` lists the axes from the outermost in memory to the innermost."""
+        strides = [0] * len(sizes)
+        stride = 1
+        for axis in reversed(range(len(sizes)) if order is None else order):
+            strides[axis] = stride
+            stride *= max(sizes[axis], 1)
+        return Layout(dtype, tuple(sizes), tuple(strides))
+
+    @property
+    def rank(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.sizes) * ITEM_BYTES[self.dtype]
+
+    def axes(self, *kept: int) -> Layout:
+        """These axes in this order, at index zero of the others."""
+        sizes = tuple(self.sizes[axis] for axis in kept)
+        return Layout(self.dtype, sizes, tuple(self.strides[axis] for axis in kept))
+
+    def without(self, axis: int) -> Layout:
+        return self.axes(*(kept for kept in range(self.rank) if kept != axis % self.rank))
+
+    def unsqueeze(self, axis: int) -> Layout:
+        sizes = (*self.sizes[:axis], 1, *self.sizes[axis:])
+        return Layout(self.dtype, sizes, (*self.strides[:axis], 0, *self.strides[axis:]))
+
+    def broadcast(self, sizes: Sizes, name: str) -> Layout:
+        added = len(sizes) - self.rank
+        if added < 0 or any(own not in (1, to) for own, to in zip(self.sizes, sizes[added:], strict=True)):
+            raise ValueError(f"{name}: shape {self.sizes} does not broadcast to {sizes}")
+        strides = (0 if size == 1 else stride for size, stride in zip(self.sizes, self.strides, strict=True))
+        return replace(self, sizes=sizes, strides=(*[0] * added, *strides))
+
+
+def require_one_float_type(**layouts: Layout | None) -> None:
+    (first_name, first), *others = ((name, x) for name, x in layouts.items() if x is not None)
+    if first.dtype == "bool":
+        raise TypeError(f"{first_name}: dtype is bool, but must be float32, float16 or bfloat16")
+    for name, layout in others:
+        if layout.dtype != first.dtype:
+            raise TypeError(f"{name}: dtype is {layout.dtype}, but {first_name}'s is {first.dtype}")

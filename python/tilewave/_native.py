@@ -1,0 +1,156 @@
+"""The binding of tilewave.h. It uses ctypes, so one build serves every Python and PyTorch."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Sequence
+from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+from ._layout import Layout, Sizes
+
+_DTYPES = {"float32": 0, "float16": 1, "bfloat16": 2, "bool": 3}
+_ERRORS: dict[int, type[Exception]] = {1: ValueError, 2: ValueError, 3: MemoryError}
+_MAX_RANK = 64
+
+
+def _struct(**fields: Any) -> Any:
+    members = [("struct_size", c_size_t), *fields.items()]
+    return type("Struct", (ctypes.Structure,), {"_fields_": members})
+
+
+_Int64s = POINTER(c_int64)
+_Tensor = _struct(dtype=c_int32, rank=c_int32, sizes=_Int64s, strides=_Int64s)
+
+try:
+    _library = ctypes.CDLL(str(Path(__file__).with_name("libtilewave.so")))
+except OSError as error:
+    raise ImportError(f"Tilewave's library did not load; install it with pip: {error}") from error
+
+
+def _function(name: str, result: Any, *arguments: Any) -> Any:
+    function = getattr(_library, name)
+    function.restype = result
+    function.argtypes = arguments
+    return function
+
+
+_version = _function("tw_version", c_int32)
+_last_error = _function("tw_last_error", c_char_p)
+_context_create = _function("tw_context_create", c_int32, c_void_p)
+_context_destroy = _function("tw_context_destroy", None, c_void_p)
+_context_set = _function("tw_context_set", c_int32, c_void_p, c_char_p, c_char_p)
+_share_openmp = _function("tw_context_share_openmp", c_int32, c_void_p, c_char_p, c_int)
+_plan_destroy = _function("tw_plan_destroy", None, c_void_p)
+_plan_record = _function("tw_plan_record", c_char_p, c_void_p)
+
+
+def version() -> str:
+    number = _version()
+    return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
+
+
+def _check(status: int) -> None:
+    if status != 0:
+        raise _ERRORS.get(status, RuntimeError)(_last_error().decode(errors="replace"))
+
+
+def _int64(value: int, name: str) -> int:
+    """ctypes would silently wrap a value that does not fit."""
+    if not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name}: {value} is out of range")
+    return value
+
+
+def _int64s(values: Sequence[int], name: str) -> Any:
+    return (c_int64 * len(values))(*(_int64(value, name) for value in values))
+
+
+def _marshal(value: Layout | Sizes | float | None, name: str) -> Any:
+    if isinstance(value, Layout):
+        sizes, strides = _int64s(value.sizes, name), _int64s(value.strides, name)
+        size = ctypes.sizeof(_Tensor)
+        return ctypes.pointer(_Tensor(size, _DTYPES[value.dtype], value.rank, sizes, strides))
+    if isinstance(value, tuple):
+        return _int64s(value, name)
+    if isinstance(value, float):
+        return ctypes.pointer(c_double(value))
+    return None if value is None else _int64(value, name)
+
+
+class Context:
+    def __init__(self, settings: Sequence[tuple[str, str]]) -> None:
+        self.handle = c_void_p()
+        _check(_context_create(byref(self.handle)))
+        for name, value in settings:
+            if "\0" in name + value:
+                raise ValueError(f"{name}: contains a null character")
+            _check(_context_set(self.handle, name.encode(), os.fsencode(value)))
+
+    def __del__(self, destroy: Any = _context_destroy) -> None:
+        destroy(self.handle)
+
+    def share_openmp(self, library: str, threads: int) -> None:
+        _check(_share_openmp(self.handle, os.fsencode(library), threads))
+
+
+class Operation:
+    """One operation's structs and functions. `tensors` and `options` follow the header's order."""
+
+    def __init__(self, name: str, tensors: Sequence[str], **options: Any) -> None:
+        self._problem = _struct(**dict.fromkeys(tensors, POINTER(_Tensor)), **options)
+        self.data = _struct(**dict.fromkeys(tensors, c_void_p))
+        self.run = _function(f"tw_{name}_run", c_int32, c_void_p, POINTER(self.data), c_void_p, c_void_p)
+        self.plan = _function(f"tw_{name}_plan", c_int32, c_void_p, c_void_p, c_void_p)
+        self._output_sizes = _function(f"tw_{name}_output_sizes", c_int32, c_void_p, _Int64s)
+
+    def problem(self, fields: dict[str, Any]) -> Any:
+        values = {name: _marshal(value, name) for name, value in fields.items()}
+        return self._problem(ctypes.sizeof(self._problem), **values)
+
+    def output_sizes(self, fields: dict[str, Any], rank: int) -> Sizes:
+        sizes = (c_int64 * _MAX_RANK)()
+        _check(self._output_sizes(byref(self.problem(fields)), sizes))
+        return tuple(sizes[:rank])
+
+
+class Plan:
+    def __init__(self, operation: Operation, context: Context, fields: dict[str, Any]) -> None:
+        self._handle = c_void_p()
+        self._operation = operation
+        self._data_size = ctypes.sizeof(operation.data)
+        problem = operation.problem(fields)
+        _check(operation.plan(context.handle, byref(problem), byref(self._handle)))
+
+    def __del__(self, destroy: Any = _plan_destroy) -> None:
+        destroy(self._handle)
+
+    def record(self) -> bytes:
+        text: bytes = _plan_record(self._handle)
+        return text
+
+    def run(self, pointers: Sequence[int | None]) -> None:
+        """Releases the interpreter's lock while it runs."""
+        data = self._operation.data(self._data_size, *pointers)
+        _check(self._operation.run(self._handle, data, None, None))
+
+
+CONV = Operation(
+    "conv",
+    ("input", "weight", "bias", "output"),
+    stride=_Int64s,
+    dilation=_Int64s,
+    pad_before=_Int64s,
+    pad_after=_Int64s,
+    groups=c_int64,
+)
+MATMUL = Operation("matmul", ("a", "b", "bias", "output"))
+ATTENTION = Operation(
+    "attention",
+    ("q", "k", "v", "bias", "output", "lse"),
+    scale=POINTER(c_double),
+    causal=c_int32,
+    align=c_int32,
+)

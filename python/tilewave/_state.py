@@ -1,0 +1,77 @@
+"""Each thread's settings and traces, and the contexts that serve them."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from ._native import Context
+
+Settings = tuple[tuple[str, str], ...]
+Record = dict[str, Any]
+
+
+class _ThreadState(threading.local):
+    settings: Settings = ()
+    traces: tuple[list[Record], ...] = ()
+
+
+state = _ThreadState()
+
+
+@lru_cache(maxsize=64)
+def _context(settings: Settings, torch_threads: int) -> Context:
+    context = Context(settings)
+    if torch_threads:
+        # A second pool would fight PyTorch's, whose threads spin between its operations.
+        library = Path(sys.modules["torch"].__path__[0], "lib", "libtorch_cpu.so")
+        context.share_openmp(str(library), torch_threads)
+    return context
+
+
+def current_context() -> Context:
+    torch_threads = getattr(sys.modules.get("torch"), "get_num_threads", None)
+    return _context(state.settings, torch_threads() if torch_threads else 0)
+
+
+def _as_text(name: str, value: object) -> str:
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, set | frozenset):
+        value = sorted(value)
+    if isinstance(value, list | tuple):
+        return ",".join(_as_text(name, item) for item in value)
+    if value is None:
+        raise TypeError(f"{name}: is None; leave the setting out to keep its value")
+    return str(value)
+
+
+@contextmanager
+def options(**settings: object) -> Iterator[None]:
+    """Overrides settings for this thread, as in `with options(threads=1, solver="gemm"):`."""
+    outer = state.settings
+    texts = {name: _as_text(name, value) for name, value in settings.items()}
+    state.settings = tuple(sorted((dict(outer) | texts).items()))
+    try:
+        current_context()  # A bad setting fails here, and not at the first call.
+        yield
+    finally:
+        state.settings = outer
+
+
+@contextmanager
+def trace() -> Iterator[list[Record]]:
+    """Yields a list that gains a record for each operation that this thread runs."""
+    outer = state.traces
+    calls: list[Record] = []
+    state.traces = (*outer, calls)
+    try:
+        yield calls
+    finally:
+        state.traces = outer
