@@ -59,18 +59,24 @@ def matmul(m: int, n: int, k: int) -> Case:
 def linear(m: int, n: int, k: int) -> Case:
     def make(dtype: Any) -> Calls:
         x, w = _random(dtype, (m, k), (n, k))
-        return Calls({"": partial(tw.linear, x, w)}, [partial(functional.linear, x, w)], _size(x, w))
+        return Calls(
+            {"": partial(tw.linear, x, w)}, [partial(functional.linear, x, w)], _size(x, w)
+        )
 
     return Case(f"linear {m}x{n}x{k}", make)
 
 
-def conv(shape: tuple[int, ...], filters: int, taps: int, stride: int = 1, dilation: int = 1) -> Case:
+def conv(
+    shape: tuple[int, ...], filters: int, taps: int, stride: int = 1, dilation: int = 1
+) -> Case:
     axes = len(shape) - 2
     options = {"stride": stride, "dilation": dilation, "padding": dilation * (taps // 2)}
 
     def make(dtype: Any) -> Calls:
         first = _random(dtype, shape, (filters, shape[1], *[taps] * axes))
-        last = [torch.empty(t.movedim(1, -1).shape, dtype=dtype).movedim(-1, 1).copy_(t) for t in first]
+        last = [
+            torch.empty(t.movedim(1, -1).shape, dtype=dtype).movedim(-1, 1).copy_(t) for t in first
+        ]
         layouts = {"channels first": first, "channels last": last}
         ours, peer = getattr(tw, f"conv{axes}d"), getattr(functional, f"conv{axes}d")
         return Calls(
@@ -89,7 +95,9 @@ def attention(shape: tuple[int, ...], causal: bool = False) -> Case:
         views = [tensor.transpose(1, 2) for tensor in qkv]
 
         def peer(tensors: list[Any]) -> Any:
-            return functional.scaled_dot_product_attention(*tensors, is_causal=causal).transpose(1, 2)
+            return functional.scaled_dot_product_attention(*tensors, is_causal=causal).transpose(
+                1, 2
+            )
 
         return Calls(
             {"": partial(tw.attention, *qkv, causal=causal)},

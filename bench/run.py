@@ -13,7 +13,16 @@ import torch
 
 import tilewave as tw
 from cases import GROUPS, TINY, Calls, Case, Group
-from measure import SLOW_SECONDS, alternate, capped_seconds, cpu_model, median_ratio, peak_bandwidth, peak_flops, seconds
+from measure import (
+    SLOW_SECONDS,
+    alternate,
+    capped_seconds,
+    cpu_model,
+    median_ratio,
+    peak_bandwidth,
+    peak_flops,
+    seconds,
+)
 
 BOUNDS = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 6e-3}
 HALF_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16}
@@ -49,7 +58,15 @@ def against_peer(groups: list[Group], threads: int, budget: float) -> None:
     bandwidth = peak_bandwidth(threads)
     means: dict[tuple[str, str], list[float]] = defaultdict(list)
     peaks = []
-    table(f"fp32, {threads} thread(s)", "Case", "PyTorch ms", "Tilewave ms", "Ratio", "FMA peak", "Bandwidth")
+    table(
+        f"fp32, {threads} thread(s)",
+        "Case",
+        "PyTorch ms",
+        "Tilewave ms",
+        "Ratio",
+        "FMA peak",
+        "Bandwidth",
+    )
     for group in groups:
         for case in group.cases:
             calls = case.make(torch.float32)
@@ -75,7 +92,13 @@ def against_peer(groups: list[Group], threads: int, budget: float) -> None:
     for (name, layout), ratios in means.items():
         mean, target = statistics.geometric_mean(ratios), targets[name]
         met = "yes" if mean >= target and min(ratios) >= 0.95 else "NO"
-        row(f"{name}, {layout}" if layout else name, f"{mean:.2f}", f"{min(ratios):.2f}", target, met)
+        row(
+            f"{name}, {layout}" if layout else name,
+            f"{mean:.2f}",
+            f"{min(ratios):.2f}",
+            target,
+            met,
+        )
 
 
 def sixteen_bit(groups: list[Group], budget: float, with_peer: bool) -> None:
@@ -104,13 +127,18 @@ def call_overhead() -> None:
     for case in TINY:
         calls = case.make(torch.float32)
         pair = (next(iter(calls.ours.values())), calls.peer[0])
-        row(case.name, *(f"{statistics.median(timeit.repeat(f, number=2000)) * 500:.1f}" for f in pair))
+        row(
+            case.name,
+            *(f"{statistics.median(timeit.repeat(f, number=2000)) * 500:.1f}" for f in pair),
+        )
 
 
 def first_calls(groups: list[Group]) -> None:
     """Must come before any other call of these shapes."""
     torch.set_num_threads(1)
-    table("First call on a new shape", "Group", "Worst first ms", "Second ms", "Within 1.2x + 20 ms")
+    table(
+        "First call on a new shape", "Group", "Worst first ms", "Second ms", "Within 1.2x + 20 ms"
+    )
     for group in groups:
         pairs = [
             (seconds(call), seconds(call))

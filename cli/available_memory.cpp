@@ -40,7 +40,8 @@ double available_memory() {
   for (auto group = own_cgroup();; group = group.parent_path()) {
     if (const auto limit = read_number(root / group / "memory.max")) {
       // File pages count against the limit too, but give way.
-      bytes = std::min(bytes, *limit - read_number(root / group / "memory.stat", "anon").value_or(0));
+      bytes =
+          std::min(bytes, *limit - read_number(root / group / "memory.stat", "anon").value_or(0));
     }
     if (group.empty()) break;
   }

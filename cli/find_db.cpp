@@ -48,7 +48,8 @@ class KeyFields {
 };
 
 DType read_dtype(std::string_view word) {
-  if (word.size() > 4 && (word.starts_with("fp") || word.starts_with("bf") || word.starts_with("int"))) {
+  if (word.size() > 4 &&
+      (word.starts_with("fp") || word.starts_with("bf") || word.starts_with("int"))) {
     throw unsupported("find-db key: mixed types, ", quote(word), ", are not supported");
   }
   return parse_dtype(word, "find-db key: type");

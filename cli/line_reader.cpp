@@ -32,13 +32,14 @@ void append_utf16(std::string& text, std::string_view bytes, Encoding encoding) 
     } else if (unit < 0x800) {
       text += {char(0xc0 | unit >> 6), char(0x80 | (unit & 0x3f))};
     } else {
-      text += {char(0xe0 | unit >> 12), char(0x80 | (unit >> 6 & 0x3f)), char(0x80 | (unit & 0x3f))};
+      text +=
+          {char(0xe0 | unit >> 12), char(0x80 | (unit >> 6 & 0x3f)), char(0x80 | (unit & 0x3f))};
     }
   }
 }
 
 constexpr std::pair<std::string_view, std::string_view> kLookalikes[] = {
-    {"\xef\xbb\xbf", ""},   {"\xff\xfe", ""},       {"\xfe\xff", ""},  // Byte-order marks
+    {"\xef\xbb\xbf", ""},   {"\xff\xfe", ""},       {"\xfe\xff", ""},   // Byte-order marks
     {"\xe2\x80\x8b", ""},   {"\xc2\xa0", " "},      {"\xc3\x97", "x"},  // Spaces, and times
     {"\xe2\x80\x9c", "\""}, {"\xe2\x80\x9d", "\""}, {"\xe2\x80\x98", "'"},
     {"\xe2\x80\x99", "'"},  {"\x1a", ""},

@@ -38,7 +38,8 @@ Status dispatch(int argc, char** argv) {
 
   CLI::App* run_command = app.add_subcommand("run", "Run problems, check them and time them");
   CLI::App* explain_command = app.add_subcommand("explain", "Show which solver would run, and why");
-  CLI::App* info_command = app.add_subcommand("info", "Show the build, devices, solvers and settings");
+  CLI::App* info_command =
+      app.add_subcommand("info", "Show the build, devices, solvers and settings");
   for (CLI::App* command : {run_command, explain_command, info_command}) {
     command->add_flag("--json", options.json, "Print JSON Lines");
     add_settings(*command, options.context);

@@ -62,7 +62,8 @@ bool is_flag(std::string_view word) {
 
 // A comment, a pipe or a redirection.
 bool ends_command(std::string_view word) {
-  return word.starts_with("2>") || (!word.empty() && std::string_view("#|>&;").find(word[0]) != kNotFound);
+  return word.starts_with("2>") ||
+         (!word.empty() && std::string_view("#|>&;").find(word[0]) != kNotFound);
 }
 
 class Flags {
@@ -127,7 +128,8 @@ void apply_pad_mode(const std::string& mode, ConvProblem& conv, const Sizes& inp
   }
   // The driver ignores the mode unless these hold.
   const bool undilated = std::ranges::all_of(conv.windows, [](auto& w) { return w.dilation == 1; });
-  const bool pointwise = std::all_of(weight.begin() + 2, weight.end(), [](Index n) { return n == 1; });
+  const bool pointwise =
+      std::all_of(weight.begin() + 2, weight.end(), [](Index n) { return n == 1; });
   if (conv.transposed || !(undilated || pointwise)) return;
   for (size_t axis = 0; axis < conv.windows.size(); ++axis) {
     Window& window = conv.windows[axis];
@@ -198,7 +200,8 @@ std::optional<DriverCommand> find_driver_command(std::string_view line) {
   const std::string lowered = lower(line);
   const auto command_at = [&](std::string_view rest, bool named) -> std::optional<DriverCommand> {
     DriverCommand command{take_word(rest), trim(rest), kAllDirections};
-    const bool known = std::ranges::count(kBases, lower(command.base), [](auto& b) { return b.first; }) > 0;
+    const bool known =
+        std::ranges::count(kBases, lower(command.base), [](auto& b) { return b.first; }) > 0;
     if (!is_flag(take_word(rest)) || !(named || known)) return std::nullopt;
     return command;
   };
@@ -215,7 +218,8 @@ std::optional<DriverCommand> find_driver_command(std::string_view line) {
 }
 
 std::vector<Problem> parse_driver_command(const DriverCommand& command) {
-  const auto* base = std::ranges::find(kBases, lower(command.base), [](auto& b) { return b.first; });
+  const auto* base =
+      std::ranges::find(kBases, lower(command.base), [](auto& b) { return b.first; });
   if (base == std::end(kBases)) {
     throw unsupported("the driver's ", quote(command.base), " is not supported");
   }

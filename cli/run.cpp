@@ -64,7 +64,8 @@ void print_row(const Job& job, const Selection& selection, const Outcome& outcom
 Status run(const Workload& workload, const Options& options) {
   const auto& jobs = workload.jobs;
   if (jobs.empty()) return workload.status;
-  if (!options.json) fmt::print(kRow, "count", "ms", "GFLOP/s", "error", "result", "solver", "problem");
+  if (!options.json)
+    fmt::print(kRow, "count", "ms", "GFLOP/s", "error", "result", "solver", "problem");
 
   size_t right = 0, wrong = 0;
   double total_ms = 0;
@@ -84,8 +85,8 @@ Status run(const Workload& workload, const Options& options) {
     total_ms += outcome.trial->ms * static_cast<double>(job.count);
   }
   if (!options.json) {
-    fmt::print("\n{} right, {} wrong, {} not run; {:.1f} ms in all, counting repeats\n", right, wrong,
-               jobs.size() - right - wrong, total_ms);
+    fmt::print("\n{} right, {} wrong, {} not run; {:.1f} ms in all, counting repeats\n", right,
+               wrong, jobs.size() - right - wrong, total_ms);
   }
   return std::max(workload.status, right == jobs.size() ? Status::kOk : Status::kFailed);
 }

@@ -27,8 +27,8 @@ ProgressBar::ProgressBar(double fraction, std::string_view label)
   winsize window{};
   ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
   const auto filled = static_cast<size_t>(fraction * kCells);
-  const std::string line = fmt::format("[{:-<{}}] {:3.0f}% {}", std::string(filled, '#'), kCells,
-                                       100 * fraction, label);
+  const std::string line =
+      fmt::format("[{:-<{}}] {:3.0f}% {}", std::string(filled, '#'), kCells, 100 * fraction, label);
   std::fputs(line.substr(0, (window.ws_col > 0 ? window.ws_col : 80) - 1).c_str(), stderr);
 }
 

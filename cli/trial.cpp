@@ -26,13 +26,15 @@ void require_memory(const Problem& problem) {
   if (needed <= available) return;
   throw Error(Fault::kOutOfMemory,
               fmt::format("too large for memory: its tensors need {} ({:.0f} bytes), and {} is "
-                          "available", format_bytes(needed), needed, format_bytes(available)));
+                          "available",
+                          format_bytes(needed), needed, format_bytes(available)));
 }
 
 double time_ms(const Plan& plan, const TrialData& data) {
   const auto start = std::chrono::steady_clock::now();
   plan.run(data.buffers());
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
 }
 
 double median_ms(const Plan& plan, const TrialData& data, size_t repeats) {

@@ -27,7 +27,9 @@ bool is_own_line(std::string_view line) {
   const size_t gap = line.find_first_of(" \t");
   if (gap == std::string_view::npos || !is_op_name(line.substr(0, gap))) return false;
   const auto parts = words(line);
-  const auto is_field = [](std::string_view word) { return word.find('=') != std::string_view::npos; };
+  const auto is_field = [](std::string_view word) {
+    return word.find('=') != std::string_view::npos;
+  };
   return is_field(parts[1]) || 2 * std::ranges::count_if(parts, is_field) >= std::ssize(parts);
 }
 
@@ -52,7 +54,8 @@ class Collector {
     if (file) {
       read_stream(file.get(), printable(path));
     } else {
-      report(Status::kBadInput, concat(printable(path), ": ", std::generic_category().message(errno)));
+      report(Status::kBadInput,
+             concat(printable(path), ": ", std::generic_category().message(errno)));
     }
   }
 

@@ -77,8 +77,11 @@ def attention(
     NotImplementedError.
     """
     del seed  # Only dropout draws random numbers.
-    if sink_tokens or dropout_p or softcap or not (
-        window is sink_logits is alibi_slopes is kv_lengths is k_scale is v_scale is None
+    if (
+        sink_tokens
+        or dropout_p
+        or softcap
+        or not (window is sink_logits is alibi_slopes is kv_lengths is k_scale is v_scale is None)
     ):
         _refuse(window=window, sink_tokens=sink_tokens, sink_logits=sink_logits, softcap=softcap)
         _refuse(alibi_slopes=alibi_slopes, dropout_p=dropout_p, kv_lengths=kv_lengths)
@@ -133,7 +136,11 @@ def _describe_sdpa(
     # PyTorch's fused kernel lays the output out as the query is; its fallback makes it contiguous.
     fused = result_rank == 4 and q.sizes == query.sizes and value.sizes[-1] == query.sizes[-1]
     fused = fused and all(layout.strides[-1] == 1 for layout in (query, key, value))
-    order = sorted(range(4), key=lambda axis: -abs(query.strides[axis])) if fused and all(query.strides) else None
+    order = (
+        sorted(range(4), key=lambda axis: -abs(query.strides[axis]))
+        if fused and all(query.strides)
+        else None
+    )
     output = Layout.dense(q.dtype, (*q.sizes[:-1], value.sizes[-1]), order)
 
     fields: dict[str, Any] = {"scale": scale, "causal": causal, "align": _ALIGNMENTS["top_left"]}

@@ -84,14 +84,18 @@ def _describe(
     require_one_float_type(input=input, weight=weight, bias=bias)
     rank = axes + 2
     if input.rank not in (rank - 1, rank):
-        raise ValueError(f"input: has {input.rank} axes, but conv{axes}d needs {rank - 1} or {rank}")
+        raise ValueError(
+            f"input: has {input.rank} axes, but conv{axes}d needs {rank - 1} or {rank}"
+        )
     if weight.rank != rank:
         raise ValueError(f"weight: has {weight.rank} axes, but conv{axes}d needs {rank}")
     if not isinstance(groups, int):
         raise TypeError(f"groups: {groups} is not an integer")
     batched = input.rank == rank
     if not batched:
-        input = Layout(input.dtype, (1, *input.sizes), (input.sizes[0] * input.strides[0], *input.strides))
+        input = Layout(
+            input.dtype, (1, *input.sizes), (input.sizes[0] * input.strides[0], *input.strides)
+        )
 
     stride = _flat(_per_axis(stride, axes, "stride"), "stride")
     dilation = _flat(_per_axis(dilation, axes, "dilation"), "dilation")
@@ -163,4 +167,3 @@ def conv3d(
 ) -> Array:
     """As torch.nn.functional.conv3d. An axis's padding may also be (before, after)."""
     return _conv(3, (input, weight, bias), stride, padding, dilation, groups)
-

@@ -49,9 +49,14 @@ class Layout:
 
     def broadcast(self, sizes: Sizes, name: str) -> Layout:
         added = len(sizes) - self.rank
-        if added < 0 or any(own not in (1, to) for own, to in zip(self.sizes, sizes[added:], strict=True)):
+        if added < 0 or any(
+            own not in (1, to) for own, to in zip(self.sizes, sizes[added:], strict=True)
+        ):
             raise ValueError(f"{name}: shape {self.sizes} does not broadcast to {sizes}")
-        strides = (0 if size == 1 else stride for size, stride in zip(self.sizes, self.strides, strict=True))
+        strides = (
+            0 if size == 1 else stride
+            for size, stride in zip(self.sizes, self.strides, strict=True)
+        )
         return replace(self, sizes=sizes, strides=(*[0] * added, *strides))
 
 

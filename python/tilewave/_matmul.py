@@ -49,5 +49,7 @@ def matmul(input: Array, other: Array) -> Array:
 
 def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     """As torch.nn.functional.linear: input @ weight.T + bias."""
-    output: Array = dispatch(_describe_linear, ("input", "weight", "bias"), (input, weight, bias))[0]
+    output: Array = dispatch(_describe_linear, ("input", "weight", "bias"), (input, weight, bias))[
+        0
+    ]
     return output

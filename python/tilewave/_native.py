@@ -102,7 +102,9 @@ class Operation:
     def __init__(self, name: str, tensors: Sequence[str], **options: Any) -> None:
         self._problem = _struct(**dict.fromkeys(tensors, POINTER(_Tensor)), **options)
         self.data = _struct(**dict.fromkeys(tensors, c_void_p))
-        self.run = _function(f"tw_{name}_run", c_int32, c_void_p, POINTER(self.data), c_void_p, c_void_p)
+        self.run = _function(
+            f"tw_{name}_run", c_int32, c_void_p, POINTER(self.data), c_void_p, c_void_p
+        )
         self.plan = _function(f"tw_{name}_plan", c_int32, c_void_p, c_void_p, c_void_p)
         self._output_sizes = _function(f"tw_{name}_output_sizes", c_int32, c_void_p, _Int64s)
 

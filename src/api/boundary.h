@@ -40,7 +40,8 @@ T* required(T* pointer, std::string_view what) {
 }
 
 // Reads a struct from a program built with another version's header. Fields that it lacks are
-// zero; fields that this version lacks must be. `oldest` is the struct's size when it first shipped.
+// zero; fields that this version lacks must be. `oldest` is the struct's size when it first
+// shipped.
 template <class T>
 T read_struct(const T* pointer, std::string_view what, size_t oldest = sizeof(T)) {
   constexpr size_t kLargest = 4096;

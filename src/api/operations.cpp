@@ -53,7 +53,9 @@ Buffers slots(Pointers... pointers) {
 
 Buffers buffers(const tw_conv_data& d) { return slots(d.input, d.weight, d.bias, d.output); }
 Buffers buffers(const tw_matmul_data& d) { return slots(d.a, d.b, d.bias, d.output); }
-Buffers buffers(const tw_attention_data& d) { return slots(d.q, d.k, d.v, d.bias, d.output, d.lse); }
+Buffers buffers(const tw_attention_data& d) {
+  return slots(d.q, d.k, d.v, d.bias, d.output, d.lse);
+}
 
 template <class Given>
 tw_status output_sizes(const Given* problem, int64_t* sizes) {

@@ -60,7 +60,8 @@ Sizes ConvProblem::output_sizes() const {
     throw invalid("groups: ", groups, " does not divide the input's ", channels, " channels");
   }
   if (weight.sizes[0] % groups != 0) {
-    throw invalid("groups: ", groups, " does not divide the weight's ", weight.sizes[0], " filters");
+    throw invalid("groups: ", groups, " does not divide the weight's ", weight.sizes[0],
+                  " filters");
   }
   if (transposed ? weight.sizes[0] != channels : weight.sizes[1] != channels / groups) {
     throw invalid("weight: shape ", weight.sizes, " does not fit an input of ", channels,
@@ -108,9 +109,8 @@ double ConvProblem::flops() const {
 std::array<ConvAxis, 3> ConvProblem::axes() const {
   std::array<ConvAxis, 3> axes;
   for (Index axis = 2; axis < input.rank(); ++axis) {
-    axes[axis + 3 - input.rank()] = {windows[axis - 2],    input.sizes[axis],
-                                     weight.sizes[axis],   output.sizes[axis],
-                                     input.strides[axis],  weight.strides[axis],
+    axes[axis + 3 - input.rank()] = {windows[axis - 2],   input.sizes[axis],   weight.sizes[axis],
+                                     output.sizes[axis],  input.strides[axis], weight.strides[axis],
                                      output.strides[axis]};
   }
   return axes;

@@ -32,10 +32,10 @@ struct ConvProblem {
   static constexpr std::string_view kOp = "conv";
   enum Slot { kInput, kWeight, kBias, kOutput };
 
-  Tensor input;                // [N, C, spatial...]
-  Tensor weight;               // [K, C / groups, filter...]; if transposed, [C, K / groups, ...]
-  std::optional<Tensor> bias;  // [K]
-  Tensor output;               // [N, K, spatial...]
+  Tensor input;                 // [N, C, spatial...]
+  Tensor weight;                // [K, C / groups, filter...]; if transposed, [C, K / groups, ...]
+  std::optional<Tensor> bias;   // [K]
+  Tensor output;                // [N, K, spatial...]
   std::vector<Window> windows;  // One for each spatial axis.
   Index groups = 1;
   bool transposed = false;

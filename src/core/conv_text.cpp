@@ -97,13 +97,13 @@ ConvProblem ConvProblem::parse(FieldReader& fields) {
   conv.windows = read_windows(fields, max(std::ssize(input) - 2, 1));
   conv.groups = parse_integer(fields.find("groups").value_or("1"), "groups");
   conv.transposed = fields.flag("transposed");
-  conv.direction = fields.direction(
-      {Direction::kForward, Direction::kDataGradient, Direction::kWeightGradient});
+  conv.direction =
+      fields.direction({Direction::kForward, Direction::kDataGradient, Direction::kWeightGradient});
   const std::string_view layout = fields.find("layout").value_or("nchw");
-  lay_out(conv, dtype, std::move(input), std::move(weight), fields.flag("bias"),
-          {fields.find("input_layout").value_or(layout),
-           fields.find("weight_layout").value_or(layout),
-           fields.find("output_layout").value_or(layout)});
+  lay_out(
+      conv, dtype, std::move(input), std::move(weight), fields.flag("bias"),
+      {fields.find("input_layout").value_or(layout), fields.find("weight_layout").value_or(layout),
+       fields.find("output_layout").value_or(layout)});
 
   conv.input = fields.strided("input", conv.input);
   conv.weight = fields.strided("weight", conv.weight);

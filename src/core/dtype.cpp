@@ -9,10 +9,10 @@ namespace {
 
 // A type's first entry is the name that it prints with.
 constexpr std::pair<std::string_view, DType> kNames[] = {
-    {"f32", DType::kF32},    {"fp32", DType::kF32},      {"float32", DType::kF32},
-    {"f16", DType::kF16},    {"fp16", DType::kF16},      {"float16", DType::kF16},
-    {"bf16", DType::kBf16},  {"bfloat16", DType::kBf16}, {"bool", DType::kBool},
-    {"i8", DType::kI8},      {"int8", DType::kI8},       {"e4m3", DType::kE4m3},
+    {"f32", DType::kF32},   {"fp32", DType::kF32},      {"float32", DType::kF32},
+    {"f16", DType::kF16},   {"fp16", DType::kF16},      {"float16", DType::kF16},
+    {"bf16", DType::kBf16}, {"bfloat16", DType::kBf16}, {"bool", DType::kBool},
+    {"i8", DType::kI8},     {"int8", DType::kI8},       {"e4m3", DType::kE4m3},
     {"fp8", DType::kE4m3},
 };
 

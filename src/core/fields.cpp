@@ -32,7 +32,9 @@ std::string_view FieldReader::require(std::string_view key) {
   throw invalid("the field ", key, "= is missing");
 }
 
-bool FieldReader::flag(std::string_view key) { return parse_switch(find(key).value_or("off"), key); }
+bool FieldReader::flag(std::string_view key) {
+  return parse_switch(find(key).value_or("off"), key);
+}
 
 DType FieldReader::dtype() { return parse_dtype(find("dtype").value_or("f32"), "dtype"); }
 

@@ -14,7 +14,7 @@ namespace tw {
 struct Configuration {
   std::string name;
   DType precision = DType::kF32;  // Of the multiply's operands.
-  double seconds = 0;  // Estimated for one thread, so that no choice depends on the thread count.
+  double seconds = 0;   // Estimated for one thread, so that no choice depends on the thread count.
   Index workspace = 0;  // In bytes.
   int threads = 1;
   // Acquires what `run` needs, once the configuration is chosen.

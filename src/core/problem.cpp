@@ -15,7 +15,8 @@ struct Parser {
 };
 
 template <class P>
-constexpr Parser kParser = {P::kOp, [](FieldReader& fields) -> Problem { return P::parse(fields); }};
+constexpr Parser kParser = {P::kOp,
+                            [](FieldReader& fields) -> Problem { return P::parse(fields); }};
 
 constexpr Parser kParsers[] = {kParser<ConvProblem>, kParser<MatmulProblem>,
                                kParser<AttentionProblem>};

@@ -26,7 +26,8 @@ void add_batch_axes(Product& product, const std::vector<ProductAxis>& axes) {
     // The bias may vary along the columns, so it must not along the rows.
     if (axis->b == 0 && axis->bias == 0 && merge(product.m, *axis)) continue;
     if (axis->a == 0 && merge(product.n, *axis)) continue;
-    if (product.batch.empty() || !merge(product.batch.back(), *axis)) product.batch.push_back(*axis);
+    if (product.batch.empty() || !merge(product.batch.back(), *axis))
+      product.batch.push_back(*axis);
   }
 }
 

@@ -69,29 +69,34 @@ constexpr Setting kRegistry[] = {
      [](const Settings& s) { return s.device; }},
     {"solver", "name", "Selection", "auto",
      "Forces a solver or a family on the operations that have it; an error if it does not apply.",
-     [](Settings& s, std::string_view text) { s.solver = trim(text).empty() ? "auto" : keyword(text); },
+     [](Settings& s, std::string_view text) {
+       s.solver = trim(text).empty() ? "auto" : keyword(text);
+     },
      [](const Settings& s) { return s.solver; }},
     {"disable", "list", "Selection", "",
-     "Solvers or families to leave out, separated by commas. If none is left, the general one runs.",
+     "Solvers or families to leave out, separated by commas. If none is left, the general one "
+     "runs.",
      parse_disable, [](const Settings& s) { return join(s.disable, ","); }},
-    {"max_workspace", "bytes", "Selection", "256MiB",
-     "The most workspace that a plan may ask for.", parse_max_workspace,
-     [](const Settings& s) { return concat(s.max_workspace); }},
+    {"max_workspace", "bytes", "Selection", "256MiB", "The most workspace that a plan may ask for.",
+     parse_max_workspace, [](const Settings& s) { return concat(s.max_workspace); }},
     {"deterministic", "switch", "Selection", "off",
-     "Requires bits that depend only on the problem and the device. The CPU solvers always give them.",
+     "Requires bits that depend only on the problem and the device. The CPU solvers always give "
+     "them.",
      [](Settings& s, std::string_view text) {
        s.deterministic = parse_switch(trim(text), "deterministic");
      },
      [](const Settings& s) { return concat(s.deterministic ? "on" : "off"); }},
     {"threads", "integer", "CPU", "0",
-     "The most threads that a call uses. 0 follows the host's pool or PyTorch, or else takes every core.",
+     "The most threads that a call uses. 0 follows the host's pool or PyTorch, or else takes every "
+     "core.",
      parse_threads, [](const Settings& s) { return concat(s.threads); }},
     {"cpu_isa", "choice", "CPU", "auto",
      "The instruction set: auto, baseline, avx2, avx512, avx512_bf16 or neon.",
      [](Settings& s, std::string_view text) { s.cpu_isa = keyword(text); },
      [](const Settings& s) { return s.cpu_isa; }},
     {"log_level", "choice", "Logging", "warning",
-     "What goes to standard error: quiet, error, warning, or info, which adds each choice of solver.",
+     "What goes to standard error: quiet, error, warning, or info, which adds each choice of "
+     "solver.",
      parse_log_level,
      [](const Settings& s) { return concat(kLogLevels[static_cast<size_t>(s.log_level)]); }},
     {"log_problems", "path", "Logging", "",

@@ -32,7 +32,8 @@ class FusedAttention {
       const int row_axis = 3 - head_axis;
       return Destination{
           buffers[slot] + batch * tensor.byte_stride(0) + head * tensor.byte_stride(head_axis),
-          tensor.dtype, tensor.byte_stride(row_axis), tensor.rank() > 3 ? tensor.byte_stride(3) : 0};
+          tensor.dtype, tensor.byte_stride(row_axis),
+          tensor.rank() > 3 ? tensor.byte_stride(3) : 0};
     };
     const auto heads = [&](Slot slot, const Tensor& tensor, int head_axis) {
       return HeadRows<std::byte>{matrix(slot, tensor, kv_head * p_.group_heads(), head_axis),
@@ -74,17 +75,16 @@ class FusedAttention {
 Offer fused_attention(const AttentionProblem& attention, const Device& device) {
   const Index rows = max(attention.group_heads() * attention.queries(), 1);
   const double idle_lanes = volume(round_up(rows, device.kernels->lanes)) / volume(rows);
-  const double copies = volume(attention.q.elements() + attention.output.elements()) +
-                        volume(attention.k.elements() + attention.v.elements(),
-                               ceil_div(rows, kAttentionRows));
+  const double copies =
+      volume(attention.q.elements() + attention.output.elements()) +
+      volume(attention.k.elements() + attention.v.elements(), ceil_div(rows, kAttentionRows));
   const double cycles =
       device.multiply_cycles(attention.flops() / 2) * idle_lanes * 1.15 + copies * 0.7;
   const auto make_run = [&](const Threads& threads) {
     return [plan = FusedAttention(attention, *device.kernels, threads.count()),
             threads](const Buffers& buffers) {
-      threads.parallel_for(plan.tasks(), [&](Index task, std::byte* scratch) {
-        plan.run(task, buffers, scratch);
-      });
+      threads.parallel_for(
+          plan.tasks(), [&](Index task, std::byte* scratch) { plan.run(task, buffers, scratch); });
     };
   };
   return {{device.configure("queries_across_lanes", device.kernels->precision(attention.dtype()),

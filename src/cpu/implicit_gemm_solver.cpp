@@ -23,9 +23,9 @@ class ImplicitGemm {
     task_.output_channel_stride = conv.output.byte_stride(1);
 
     const auto spatial = conv.axes();
-    const ConvAxis batch{{}, conv.batch(), 1, conv.batch(), conv.input.strides[0], 0,
-                         conv.output.strides[0]};
-    Index pixel_room = kBlockRows, tap_room = kMaxDepthBlock;
+    const ConvAxis batch{{}, conv.batch(),          1, conv.batch(), conv.input.strides[0],
+                         0,  conv.output.strides[0]};
+    Index tap_room = kMaxDepthBlock;
     for (int a = kAxes - 1; a >= 0; --a) {
       const ConvAxis& axis = a == 0 ? batch : spatial[a - 1];
       outputs_[a] = axis.outputs;
@@ -38,10 +38,10 @@ class ImplicitGemm {
                        .output_stride = axis.output_stride * bytes,
                        .tap_block = even_block(axis.taps, tap_room),
                        .first_input = -axis.pad_before,
-                       .outputs = even_block(axis.outputs, pixel_room)};
+                       .outputs = even_block(axis.outputs, kBlockRows)};
       tap_room /= task_.axes[a].tap_block;
-      pixel_room /= task_.axes[a].outputs;
     }
+    while (box_pixels() > kBlockRows) shrink_box();
     task_.filters = even_block(filters_, kBlockColumns, kernels.tile_columns);
     task_.channel_block = choose_channel_block();
   }
@@ -60,14 +60,11 @@ class ImplicitGemm {
   // Leaves the depth blocks alone, so the order of every sum is the same for any thread count.
   void cut_for(Index threads) {
     while (!fills(tasks(), threads)) {
-      int outer = 0;
-      while (outer + 1 < kAxes && task_.axes[outer].outputs == 1) ++outer;
-      Index& length = task_.axes[outer].outputs;
       const bool can_cut_box = box_pixels() > Index{4} * kTileRows;
       const bool can_cut_filters = task_.filters > kernels_->tile_columns;
       // Each task repacks its weights for its pixels, and its patch for its filters and taps.
       if (can_cut_box && (box_pixels() > task_.filters * block_taps() || !can_cut_filters)) {
-        length = even_block(outputs_[outer], length - 1);
+        shrink_box();
       } else if (can_cut_filters) {
         task_.filters = even_block(filters_, task_.filters - 1, kernels_->tile_columns);
       } else {
@@ -108,6 +105,25 @@ class ImplicitGemm {
     return pixels;
   }
 
+  // Shortens the axis on which the patch has the least overhead for each output: the inputs that
+  // it shares with the next box and, along the width, the start of a run in memory.
+  void shrink_box() {
+    constexpr Index kRunCost = 24;
+    int best = -1;
+    double least = 0;
+    for (int a = 0; a < kAxes; ++a) {
+      const ConvTaskAxis& axis = task_.axes[a];
+      if (axis.outputs == 1) continue;
+      const Index shared = max((axis.tap_block - 1) * axis.dilation + 1 - axis.stride, 0);
+      const double overhead = volume(shared + (a + 1 == kAxes ? kRunCost * axis.stride : 0)) /
+                              volume(axis.outputs, axis.stride);
+      if (best >= 0 && overhead >= least) continue;
+      best = a;
+      least = overhead;
+    }
+    task_.axes[best].outputs = even_block(outputs_[best], task_.axes[best].outputs - 1);
+  }
+
   Index block_taps() const {
     Index taps = 1;
     for (const ConvTaskAxis& axis : task_.axes) taps *= axis.tap_block;
@@ -138,9 +154,8 @@ Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device) {
   const auto make_run = [&](const Threads& threads) {
     plan.cut_for(threads.count());
     return [plan, threads](const Buffers& buffers) {
-      threads.parallel_for(plan.tasks(), [&](Index task, std::byte* scratch) {
-        plan.run(task, buffers, scratch);
-      });
+      threads.parallel_for(
+          plan.tasks(), [&](Index task, std::byte* scratch) { plan.run(task, buffers, scratch); });
     };
   };
   return {{device.configure("patch", device.kernels->precision(conv.dtype()), plan.cycles(device),

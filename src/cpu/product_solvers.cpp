@@ -13,7 +13,7 @@ constexpr double kStraightCopy = 0.4, kTransposingCopy = 0.7, kScalarCopy = 2;
 constexpr double kTaskCycles = 400;
 
 // For a copy that should run along `along`, of a tensor whose strides `stride` picks.
-double copy_cycles(const ProductAxis& along, const ProductAxis& other, Index ProductAxis::*stride,
+double copy_cycles(const ProductAxis& along, const ProductAxis& other, Index ProductAxis::* stride,
                    Index lanes) {
   double each = kScalarCopy;
   if (other.*stride == 1 && min(along.size, other.size) >= lanes) each = kTransposingCopy;
@@ -31,7 +31,8 @@ Blocks cut(const Product& p, Index row_unit, Index column_unit, Index threads) {
                 even_block(p.n.size, kBlockColumns, column_unit)};
   for (;;) {
     const Index down = ceil_div(p.m.size, blocks.rows), across = ceil_div(p.n.size, blocks.columns);
-    const bool can_cut_rows = blocks.rows > 4 * row_unit, can_cut_columns = blocks.columns > column_unit;
+    const bool can_cut_rows = blocks.rows > 4 * row_unit,
+               can_cut_columns = blocks.columns > column_unit;
     if (fills(p.count() * down * across, threads) || !(can_cut_rows || can_cut_columns)) break;
     if (can_cut_rows && (blocks.rows > blocks.columns || !can_cut_columns)) {
       blocks.rows = even_block(p.m.size, blocks.rows - 1, row_unit);
@@ -109,7 +110,8 @@ class Oriented {
   }
 
  private:
-  double copy(const ProductAxis& along, const ProductAxis& other, Index ProductAxis::*stride) const {
+  double copy(const ProductAxis& along, const ProductAxis& other,
+              Index ProductAxis::* stride) const {
     return copy_cycles(along, other, stride, kernels_.lanes);
   }
 

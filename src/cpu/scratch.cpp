@@ -25,7 +25,8 @@ class Mapping {
 
   std::byte* aligned() {
     if (start_ == MAP_FAILED) {
-      start_ = mmap(nullptr, kMappedBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      start_ =
+          mmap(nullptr, kMappedBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
       if (start_ == MAP_FAILED) return nullptr;
       madvise(start_, kMappedBytes, MADV_HUGEPAGE);
     }

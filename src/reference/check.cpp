@@ -94,7 +94,8 @@ double Deviation::relative() const {
 
 double Comparison::error() const { return std::max(output.relative(), lse.relative()); }
 
-void compare(const Problem& problem, const Buffers& data, double multiply_adds, Comparison& result) {
+void compare(const Problem& problem, const Buffers& data, double multiply_adds,
+             Comparison& result) {
   // Finding an output costs about as much as a few dozen terms of its sum.
   double cost = flops(problem) / 2;
   for (const Operand& operand : operands(problem)) {

@@ -58,7 +58,8 @@ AttentionRow attention(const AttentionProblem& p, const Buffers& data, Index bat
                        Index head) {
   const Index kv_head = head / p.group_heads();
   const Index last_key =
-      !p.causal ? p.keys() : query + (p.alignment == Alignment::kTopLeft ? 0 : p.keys() - p.queries());
+      !p.causal ? p.keys()
+                : query + (p.alignment == Alignment::kTopLeft ? 0 : p.keys() - p.queries());
 
   std::vector<std::pair<Index, double>> scores;  // Of the visible keys.
   double peak = -kInfinity;

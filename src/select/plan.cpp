@@ -23,7 +23,8 @@ void Plan::run(Buffers buffers) const {
   bool has_output = false;
   for (size_t slot = 0; slot < all.size(); ++slot) {
     const auto& [name, tensor, is_output] = all[slot];
-    if (!tensor && buffers[slot]) throw invalid(name, ": has data, but the plan was made without it");
+    if (!tensor && buffers[slot])
+      throw invalid(name, ": has data, but the plan was made without it");
     if (!tensor || tensor->elements() == 0) {
       buffers[slot] = nullptr;
       continue;

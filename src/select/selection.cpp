@@ -87,7 +87,8 @@ Selection select_solver(Problem problem, const Context& context) {
   Selection selection{std::move(problem), "cpu", device.kernels->name, {}, {}};
   if (settings.device.starts_with("gpu")) {
     selection.device = settings.device;
-    selection.failure = concat("device: ", settings.device, " needs a GPU back end, which this "
+    selection.failure = concat("device: ", settings.device,
+                               " needs a GPU back end, which this "
                                "build does not have");
     return selection;
   }

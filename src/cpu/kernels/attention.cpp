@@ -5,17 +5,20 @@
 // strip of the task's queries in turn.
 #include "cpu/kernels/entry_points.h"
 #include "cpu/kernels/pack.h"
+#include "cpu/kernels/prefetch.h"
 
 namespace tw::cpu::TW_ISA {
 namespace {
 
-constexpr Index kMaxKeys = 128;                // In one block.
-constexpr Index kKeyWords = Index{1} << 17;    // For a block's keys, and again for its values.
-constexpr Index kKeyBudget = Index{1} << 14;   // What they should take, to stay in the L2 cache.
+constexpr Index kMaxKeys = 128;               // In one block.
+constexpr Index kKeyWords = Index{1} << 17;   // For a block's keys, and again for its values.
+constexpr Index kKeyBudget = Index{1} << 14;  // What they should take, to stay in the L2 cache.
 constexpr Index kMinKeys = 24;
+constexpr int kExpBatch = 4;
 
 struct AttentionBuffers {
-  alignas(kLineBytes) float scores[kMaxKeys * kTileColumns];
+  PrefetchQueue upcoming;
+  alignas(kLineBytes) float scores[(kMaxKeys + kExpBatch) * kTileColumns];
   alignas(kLineBytes) float bias[kMaxKeys * kTileColumns];
   // For each row: the largest score so far, the sum of weights, and the end of its visible keys.
   alignas(kLineBytes) float peak[kAttentionRows], total[kAttentionRows];
@@ -39,6 +42,7 @@ class Attention {
     const Index block = clamp(kKeyBudget / max(key_step_, value_step_) / 8 * 8, kMinKeys, kMaxKeys);
     for (first_key_ = 0; first_key_ < seen; first_key_ += block) {
       load_keys(min(block, seen - first_key_));
+      queue_upcoming(min(block, seen - first_key_ - keys_));
       for (Index row = 0; row < task_.rows; row += kTileColumns) {
         with_strip_vectors(task_.rows - row, [&](auto vectors) { attend<vectors>(row); });
       }
@@ -92,7 +96,8 @@ class Attention {
         pack<Format>(q, count, task_.width, {q_strip(row) + lane, 1, kTileColumns});
       });
     }
-    __builtin_memset(output_strip(0), 0, 4 * round_up(task_.rows, kTileColumns) * task_.value_width);
+    __builtin_memset(output_strip(0), 0,
+                     4 * round_up(task_.rows, kTileColumns) * task_.value_width);
     return seen;
   }
 
@@ -102,6 +107,25 @@ class Attention {
     pack<Format>(task_.v.from(first_key_, 0).transposed(), task_.value_width, count,
                  {buffers_.values, 1, value_step_});
     values_checked_ = false;
+  }
+
+  // The next block of keys or, after the last, the output.
+  void queue_upcoming(Index keys) {
+    PrefetchQueue& queue = buffers_.upcoming;
+    queue.clear();
+    Index tiles = 0;
+    for (Index row = 0; row < task_.rows; row += kTileColumns) {
+      if (buffers_.key_end[row] > first_key_) tiles += task_.value_width / kTileRows;
+      if (keys > 0) continue;
+      for_each_part(task_.output, row, [&](Index /*lane*/, Index count, const Destination& output) {
+        queue.add(output, count, task_.value_width);
+      });
+    }
+    if (keys > 0) {
+      queue.add(task_.k.from(first_key_ + keys_, 0), keys, task_.width);
+      queue.add(task_.v.from(first_key_ + keys_, 0), keys, task_.value_width);
+    }
+    queue.pace(tiles);
   }
 
   bool values_are_finite() {
@@ -176,6 +200,7 @@ class Attention {
     weigh<Vectors>(row, range, peak, rescale);
     if (hides_nan) return;
     for_each_row_tile(task_.value_width, [&](Index d, auto width) {
+      buffers_.upcoming.step();
       add_values<width, Vectors>(output_strip(row), d, range, rescale);
     });
   }
@@ -192,42 +217,52 @@ class Attention {
 
     float* scores = buffers_.scores + key * kTileColumns;
     const float scale = task_.scale;
+    Vec highest[Vectors];
+    unroll<Vectors>([&](auto j) TW_INLINE_LAMBDA { highest[j] = peak[j]; });
     const auto keep = [&](Index i, Index j, Vec s) TW_INLINE_LAMBDA {
       store(scores + i * kTileColumns + j * kLanes, s);
-      peak[j] = maximum(s, peak[j]);
+      highest[j] = maximum(s, highest[j]);
     };
-    if (!masked) {
-      return tile.for_each([&](Index i, Index j, Vec dot)
-                               TW_INLINE_LAMBDA { keep(i, j, dot * scale); });
+    if (masked) {
+      const float* bias = task_.bias.first_head.data ? buffers_.bias + key * kTileColumns : nullptr;
+      tile.for_each([&](Index i, Index j, Vec dot) TW_INLINE_LAMBDA {
+        Vec added = bias ? load(bias + i * kTileColumns + j * kLanes) : Vec{};
+        added = load(lane_ends_ + j * kLanes) > static_cast<float>(key + i) ? added : -kInfinity;
+        keep(i, j, added == -kInfinity ? added : dot * scale + added);
+      });
+    } else {
+      tile.for_each([&](Index i, Index j, Vec dot) TW_INLINE_LAMBDA { keep(i, j, dot * scale); });
     }
-    const float* bias = task_.bias.first_head.data ? buffers_.bias + key * kTileColumns : nullptr;
-    tile.for_each([&](Index i, Index j, Vec dot) TW_INLINE_LAMBDA {
-      Vec added = bias ? load(bias + i * kTileColumns + j * kLanes) : Vec{};
-      added = load(lane_ends_ + j * kLanes) > static_cast<float>(key + i) ? added : -kInfinity;
-      keep(i, j, added == -kInfinity ? added : dot * scale + added);
-    });
+    unroll<Vectors>([&](auto j) TW_INLINE_LAMBDA { peak[j] = highest[j]; });
   }
 
   // Replaces the scores by P = exp(S - peak), in the multiply's format.
   template <int Vectors>
   [[gnu::noinline]] void weigh(Index row, KeyRange range, const Vec (&peak)[Vectors],
                                const Vec (&rescale)[Vectors]) {
-    float* scores = buffers_.scores;
-    unroll<Vectors>([&](auto j) TW_INLINE_LAMBDA {
+    static_assert(kExpBatch % Format::kTerms == 0);
+    for (Index j = 0; j < Vectors; ++j) {
+      float* scores = buffers_.scores + j * kLanes;
+      for (Index key = range.end; key < range.end + kExpBatch - 1; ++key) {
+        store(scores + key * kTileColumns, splat(-kInfinity));
+      }
       const Vec offset = peak[j];
       Vec sum{};
-      for (Index key = range.begin; key < range.end; key += Format::kTerms) {
-        Vec weights[Format::kTerms] = {};
-        unroll<Format::kTerms>([&](auto t) TW_INLINE_LAMBDA {
-          if (key + t == range.end) return;
-          weights[t] = exp_nonpositive(load(scores + (key + t) * kTileColumns + j * kLanes) - offset);
-          sum += weights[t];
+      for (Index key = range.begin; key < range.end; key += kExpBatch) {
+        Vec p[kExpBatch];
+        unroll<kExpBatch>([&](auto i) TW_INLINE_LAMBDA {
+          p[i] = load(scores + (key + i) * kTileColumns) - offset;
         });
-        store(scores + key / Format::kTerms * kTileColumns + j * kLanes, Format::words(weights));
+        exp_nonpositive(p);
+        unroll<kExpBatch>([&](auto i) TW_INLINE_LAMBDA {
+          sum += p[i];
+          if (i % Format::kTerms != 0) return;
+          store(scores + (key + i) / Format::kTerms * kTileColumns, Format::words(p + i));
+        });
       }
       float* total = buffers_.total + row + j * kLanes;
       store(total, load(total) * rescale[j] + sum);
-    });
+    }
   }
 
   // Oᵀ = rescale · Oᵀ + Vᵀ Pᵀ, for a few columns of V.
@@ -277,8 +312,8 @@ class Attention {
     }
     for_each_part(task_.output, row, [&](Index lane, Index count, const Destination& output) {
       for (Index d = 0; d < task_.value_width; d += kBlockRows) {
-        unpack(strip + d * kTileColumns + lane, kTileColumns, min(kBlockRows, task_.value_width - d),
-               count, {}, output.from(0, d).transposed());
+        unpack(strip + d * kTileColumns + lane, kTileColumns,
+               min(kBlockRows, task_.value_width - d), count, {}, output.from(0, d).transposed());
       }
     });
     if (!task_.lse.first_head.data) return;

@@ -25,10 +25,12 @@ template <class Format, int Rows, int Vectors>
 }  // namespace
 
 template <class Format>
-void multiply_panel(const BlockBuffers& buffers, Index first_row, Index rows, Index columns,
-                    Index words, float* sums, Index step, bool add) {
+void multiply_panel(BlockBuffers& buffers, Index first_row, Index rows, Index columns, Index words,
+                    float* sums, Index step, bool add) {
   for_each_row_tile(rows, [&](Index row, auto tile_rows) {
     for (Index column = 0; column < columns; column += kTileColumns) {
+      buffers.next_operands.step();
+      buffers.next_outputs.step();
       with_strip_vectors(columns - column, [&](auto vectors) {
         multiply_tile<Format, tile_rows, vectors>(buffers, first_row + row,
                                                   {buffers.panel + column * words}, words,
@@ -38,11 +40,11 @@ void multiply_panel(const BlockBuffers& buffers, Index first_row, Index rows, In
   });
 }
 
-template void multiply_panel<Floats>(const BlockBuffers&, Index, Index, Index, Index, float*, Index,
+template void multiply_panel<Floats>(BlockBuffers&, Index, Index, Index, Index, float*, Index,
                                      bool);
 #ifdef TW_BF16_DOT
-template void multiply_panel<Bf16Pairs>(const BlockBuffers&, Index, Index, Index, Index, float*,
-                                        Index, bool);
+template void multiply_panel<Bf16Pairs>(BlockBuffers&, Index, Index, Index, Index, float*, Index,
+                                        bool);
 #endif
 
 }  // namespace tw::cpu::TW_ISA

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cpu/kernels/pack.h"
+#include "cpu/kernels/prefetch.h"
 
 namespace tw::cpu::TW_ISA {
 
@@ -13,6 +14,7 @@ namespace tw::cpu::TW_ISA {
 constexpr Index kPanelColumns = 128;
 
 struct BlockBuffers {
+  PrefetchQueue next_operands, next_outputs;
   alignas(kLineBytes) float panel[kMaxDepthBlock * kPanelColumns];
   alignas(kLineBytes) std::int32_t row_offsets[kBlockRows];
   alignas(kLineBytes) std::int32_t depth_offsets[kMaxDepthBlock];
@@ -23,30 +25,56 @@ struct BlockBuffers {
 
 // Multiplies some rows of the patch by the panel, into rows of sums that are `step` words apart.
 template <class Format>
-void multiply_panel(const BlockBuffers& buffers, Index first_row, Index rows, Index columns,
-                    Index words, float* sums, Index step, bool add);
+void multiply_panel(BlockBuffers& buffers, Index first_row, Index rows, Index columns, Index words,
+                    float* sums, Index step, bool add);
 
 // `operands` provides:
-//   load_patch(block)                     fills the patch and offsets; returns the depth in words
-//   load_panel(column, columns, strip_words)  fills the panel's strips for the same block
-//   store(row, rows, column, columns, sums, step)
+//   load_patch(block)             fills the patch and its offsets, and returns the depth in words
+//   load_panel(column, columns, strip_words)    fills the panel's strips, for the same block
+//   queue_patch(block), queue_panel(block, column, columns)    name what those two will read
+//   for_each_output(row, rows, column, body)    calls body(first, rows, destination) for parts of
+//                                               the result that have even strides
+//   bias()
 template <class Format, class Operands>
 void block_product(Operands& operands, BlockBuffers& buffers, Index rows, Index columns,
                    Index depth_blocks) {
   // Finished sums are stored while they are still in cache. Whole tiles and whole cache lines.
   constexpr Index kChunkRows = 96;
+  const auto panel_width = [&](Index column) { return min(kPanelColumns, columns - column); };
   for (Index block = 0; block < depth_blocks; ++block) {
     const Index words = operands.load_patch(block);
+    const bool last_block = block + 1 == depth_blocks;
     for (Index column = 0; column < columns; column += kPanelColumns) {
-      const Index width = min(kPanelColumns, columns - column), step = round_up(width, kLanes);
+      const Index width = panel_width(column), step = round_up(width, kLanes);
+      const Index strips = ceil_div(width, kTileColumns);
       clear_spare_lanes(buffers.panel, width, words, words * kTileColumns);
       operands.load_panel(column, width, words * kTileColumns);
+
+      buffers.next_operands.clear();
+      if (column + width < columns) {
+        operands.queue_panel(block, column + width, panel_width(column + width));
+      } else if (!last_block) {
+        operands.queue_patch(block + 1);
+        operands.queue_panel(block + 1, 0, panel_width(0));
+      }
+      buffers.next_operands.pace(rows / kTileRows * strips);
 
       for (Index row = 0; row < rows; row += kChunkRows) {
         const Index height = min(kChunkRows, rows - row);
         float* sums = buffers.sums + (depth_blocks > 1 ? column * rows + row * step : 0);
+        buffers.next_outputs.clear();
+        if (last_block) {
+          operands.for_each_output(row, height, column, [&](Index, Index count, auto output) {
+            buffers.next_outputs.add(output, count, width);
+          });
+          buffers.next_outputs.pace(height / kTileRows * strips);
+        }
         multiply_panel<Format>(buffers, row, height, width, words, sums, step, block > 0);
-        if (block + 1 == depth_blocks) operands.store(row, height, column, width, sums, step);
+        if (!last_block) continue;
+        operands.for_each_output(row, height, column, [&](Index first, Index count, auto output) {
+          unpack(sums + first * step, step, count, width, operands.bias().from(row + first, column),
+                 output);
+        });
       }
     }
   }

@@ -84,50 +84,75 @@ class ConvOperands {
   Index load_patch(Index block) {
     const bool new_taps = block % channel_blocks_ == 0;
     if (new_taps) lay_out_patch(block / channel_blocks_);
-    first_channel_ = block % channel_blocks_ * task_.channel_block;
-    channels_ = min(task_.channel_block, task_.channels - first_channel_);
+    first_channel_ = first_channel(block);
+    channels_ = channels(block);
     if (channels_ == 0) return 0;
     if (new_taps || channels_ < task_.channel_block) list_depth_offsets();
-    copy_inputs<0>(task_.input + first_channel_ * task_.input_channel_stride, buffers_.patch);
+    for_each_input_run(first_channel_, [&](const Source& run, Index count, Index word) {
+      pack<Format>(run, count, channels_,
+                   {buffers_.patch + word, axes_[kAxes - 1].step, channel_step_});
+    });
     return words_for<Format>(channels_) * taps_;
   }
 
   void load_panel(Index filter, Index filters, Index strip_words) {
     if (channels_ == 0) return;
-    Source weights{task_.weight + filter * task_.weight_filter_stride +
-                       first_channel_ * task_.weight_channel_stride,
-                   task_.dtype, task_.weight_filter_stride, task_.weight_channel_stride};
     if (taps_inside_channels_) {
-      weights.data += tap_offsets_[0];
-      weights.column_stride = size_of(task_.dtype);
-      return pack_strips<Format>(weights, filters, channels_ * taps_, buffers_.panel, strip_words);
+      return pack_strips<Format>(weights_at(filter, first_channel_, 0), filters, channels_ * taps_,
+                                 buffers_.panel, strip_words);
     }
     // Strip by strip, so that a filter's cache lines are still there for its next tap.
     const Index tap_words = words_for<Format>(channels_) * kTileColumns;
     for (Index first = 0; first < filters; first += kTileColumns) {
       float* strip = buffers_.panel + first / kTileColumns * strip_words;
       for (Index tap = 0; tap < taps_; ++tap) {
-        Source slice = weights.from(first, 0);
-        slice.data += tap_offsets_[tap];
-        pack<Format>(slice, min(kTileColumns, filters - first), channels_,
+        pack<Format>(weights_at(filter + first, first_channel_, tap),
+                     min(kTileColumns, filters - first), channels_,
                      {strip + tap * tap_words, 1, kTileColumns});
       }
     }
   }
 
-  void store(Index pixel, Index pixels, Index filter, Index filters, const float* sums,
-             Index step) {
-    const Source bias{task_.bias, task_.dtype, 0, task_.bias_stride};
+  // These two assume the current taps, which is wrong only once in each round of the channels.
+  void queue_patch(Index block) {
+    for_each_input_run(first_channel(block), [&](const Source& run, Index count, Index /*word*/) {
+      buffers_.next_operands.add(run, count, channels(block));
+    });
+  }
+
+  void queue_panel(Index block, Index filter, Index filters) {
+    const Index terms = channels(block) * (taps_inside_channels_ ? taps_ : 1);
+    for (Index tap = 0; tap < (taps_inside_channels_ ? 1 : taps_); ++tap) {
+      buffers_.next_operands.add(weights_at(filter, first_channel(block), tap), filters, terms);
+    }
+  }
+
+  template <class Body>
+  void for_each_output(Index pixel, Index pixels, Index filter, const Body& body) const {
     const Index* offsets = buffers_.output_offsets + pixel;
     for_each_run(offsets, pixels, [&](Index first, Index count, Index stride) {
       const Destination output{task_.output + offsets[first], task_.dtype, stride,
                                task_.output_channel_stride};
-      unpack(sums + first * step, step, count, filters, bias.from(0, filter),
-             output.from(0, filter));
+      body(first, count, output.from(0, filter));
     });
   }
 
+  Source bias() const { return {task_.bias, task_.dtype, 0, task_.bias_stride}; }
+
  private:
+  Index first_channel(Index block) const { return block % channel_blocks_ * task_.channel_block; }
+  Index channels(Index block) const {
+    return min(task_.channel_block, task_.channels - first_channel(block));
+  }
+
+  // Filters × channels for one tap; or, if the taps are inside the channels, filters × all terms.
+  Source weights_at(Index filter, Index channel, Index tap) const {
+    return {task_.weight + filter * task_.weight_filter_stride +
+                channel * task_.weight_channel_stride + tap_offsets_[tap],
+            task_.dtype, task_.weight_filter_stride,
+            taps_inside_channels_ ? size_of(task_.dtype) : task_.weight_channel_stride};
+  }
+
   void lay_out_patch(Index tap_block) {
     const Index channel_words = words_for<Format>(task_.channel_block);
     const bool channels_last = task_.input_channel_stride == size_of(task_.dtype);
@@ -151,7 +176,8 @@ class ConvOperands {
     channel_step_ = channels_last ? 1 : padded_step(size);
     // The padding lies in the same places for every block of channels, and no copy touches it.
     if (padded) {
-      __builtin_memset(buffers_.patch, 0, 4 * (channels_last ? size : channel_step_ * channel_words));
+      __builtin_memset(buffers_.patch, 0,
+                       4 * (channels_last ? size : channel_step_ * channel_words));
     }
   }
 
@@ -173,8 +199,14 @@ class ConvOperands {
     if (taps_inside_channels_) add_outer_axis(offsets, size, words, channel_step_);
   }
 
-  template <int Axis>
-  void copy_inputs(const std::byte* from, float* to) const {
+  // Calls body(pixels × channels, pixels, first word in the patch) for each run along the width.
+  template <class Body>
+  void for_each_input_run(Index channel, const Body& body) const {
+    for_each_input_run<0>(task_.input + channel * task_.input_channel_stride, 0, body);
+  }
+
+  template <int Axis, class Body>
+  void for_each_input_run(const std::byte* from, Index start, const Body& body) const {
     const ConvTaskAxis& axis = task_.axes[Axis];
     const PatchAxis& patch = axes_[Axis];
     patch.for_each_run(axis.inputs, [&](Index word, Index input, Index count) {
@@ -182,10 +214,10 @@ class ConvOperands {
                        count > 1 ? patch.input_step * axis.input_stride : 0,
                        task_.input_channel_stride};
       if constexpr (Axis + 1 == kAxes) {
-        pack<Format>(run, count, channels_, {to + word, patch.step, channel_step_});
+        body(run, count, start + word);
       } else {
         for (Index i = 0; i < count; ++i) {
-          copy_inputs<Axis + 1>(run.at(i, 0), to + word + i * patch.step);
+          for_each_input_run<Axis + 1>(run.at(i, 0), start + word + i * patch.step, body);
         }
       }
     });

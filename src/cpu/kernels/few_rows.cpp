@@ -2,6 +2,7 @@
 // much as the arithmetic. These kernels read b where it lies, in memory order, and pack only a.
 #include "cpu/kernels/entry_points.h"
 #include "cpu/kernels/pack.h"
+#include "cpu/kernels/prefetch.h"
 
 namespace tw::cpu::TW_ISA {
 namespace {
@@ -25,12 +26,6 @@ TW_INLINE void for_each_depth_block(Index depth, Index block, const Body& body) 
   } while (first < depth);
 }
 
-// Prefetches never fault, so they may run past the tensor; a pointer may not.
-TW_INLINE void prefetch(const std::byte* near, Index distance) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(near) + distance));
-}
-
 // The lanes run along the sum: each tile holds the dot products of Rows rows and Columns columns.
 template <DType T, int Rows, int Columns>
 [[gnu::noinline]] void dot_tile(const float* a, Index a_step, const Source b, Index terms,
@@ -39,7 +34,8 @@ template <DType T, int Rows, int Columns>
   const Index vectors = terms / kLanes;
   Tile<Floats, Rows, Columns> tile;
   tile.accumulate(
-      0, vectors, [&](Index i, Index k) TW_INLINE_LAMBDA { return load(a + i * a_step + k * kLanes); },
+      0, vectors,
+      [&](Index i, Index k) TW_INLINE_LAMBDA { return load(a + i * a_step + k * kLanes); },
       [&](Index k, Index j) TW_INLINE_LAMBDA {
         const std::byte* from = b.at(0, j) + k * kVectorBytes;
         prefetch(from, kAhead);
@@ -112,7 +108,8 @@ constexpr Index kSweepTerms = 8;
 template <DType T, int Rows>
 [[gnu::noinline]] void sweep_rows(const float* a, const Source b, Index terms, Index columns,
                                   float* sums, bool add) {
-  const auto left = [&](Index i, Index k) TW_INLINE_LAMBDA { return splat(a[i * kChunkWords + k]); };
+  const auto left = [&](Index i, Index k)
+                        TW_INLINE_LAMBDA { return splat(a[i * kChunkWords + k]); };
   Index column = 0;
   for (; column + kTileColumns <= columns; column += kTileColumns) {
     Tile<Floats, Rows, kTileVectors> tile;

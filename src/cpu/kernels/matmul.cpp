@@ -11,7 +11,7 @@ class MatmulOperands {
   MatmulOperands(const MatmulTask& task, BlockBuffers& buffers)
       : task_(task),
         buffers_(buffers),
-        block_terms_(even_block(task.depth, kBlockWords * Format::kTerms, kLineWords)),
+        block_terms_(even_block(task.depth, kMaxDepthBlock * Format::kTerms, kLineWords)),
         row_step_(padded_step(words_for<Format>(block_terms_))) {
     for (Index i = 0; i < task.rows; ++i) buffers.row_offsets[i] = std::int32_t(i * row_step_);
     for (Index k = 0; k < words_for<Format>(block_terms_); ++k) {
@@ -24,7 +24,7 @@ class MatmulOperands {
 
   Index load_patch(Index block) {
     first_term_ = block * block_terms_;
-    terms_ = min(block_terms_, task_.depth - first_term_);
+    terms_ = terms(block);
     pack<Format>(task_.a.from(0, first_term_), task_.rows, terms_, {buffers_.patch, row_step_, 1});
     return words_for<Format>(terms_);
   }
@@ -34,12 +34,23 @@ class MatmulOperands {
                         buffers_.panel, strip_words);
   }
 
-  void store(Index row, Index rows, Index column, Index columns, const float* sums, Index step) {
-    unpack(sums, step, rows, columns, task_.bias.from(row, column), task_.output.from(row, column));
+  void queue_patch(Index block) {
+    buffers_.next_operands.add(task_.a.from(0, block * block_terms_), task_.rows, terms(block));
   }
 
+  void queue_panel(Index block, Index column, Index columns) {
+    buffers_.next_operands.add(task_.b.from(block * block_terms_, column), terms(block), columns);
+  }
+
+  template <class Body>
+  void for_each_output(Index row, Index rows, Index column, const Body& body) const {
+    body(0, rows, task_.output.from(row, column));
+  }
+
+  Source bias() const { return task_.bias; }
+
  private:
-  static constexpr Index kBlockWords = kMaxDepthBlock;
+  Index terms(Index block) const { return min(block_terms_, task_.depth - block * block_terms_); }
 
   const MatmulTask& task_;
   BlockBuffers& buffers_;

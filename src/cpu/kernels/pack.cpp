@@ -107,7 +107,8 @@ void pack_strips(const Source& from, Index rows, Index terms, float* to, Index s
 
 void clear_spare_lanes(float* strips, Index lanes, Index words, Index strip_words) {
   if (lanes % kLanes == 0) return;
-  float* last = strips + lanes / kTileColumns * strip_words + lanes % kTileColumns / kLanes * kLanes;
+  float* last =
+      strips + lanes / kTileColumns * strip_words + lanes % kTileColumns / kLanes * kLanes;
   for (Index k = 0; k < words; ++k) store(last + k * kTileColumns, Vec{});
 }
 
@@ -124,9 +125,8 @@ void unpack(const float* sums, Index step, Index rows, Index columns, const Sour
     pack<Floats>(bias, 1, columns, {widened, 0, 1});
     from.column_bias = widened;
   }
-  with_dtype(to.dtype, [&](auto dtype) {
-    copy(from, Elements<dtype, std::byte>{to}, rows, columns);
-  });
+  with_dtype(to.dtype,
+             [&](auto dtype) { copy(from, Elements<dtype, std::byte>{to}, rows, columns); });
 }
 
 template void pack<Floats>(const Source&, Index, Index, const Words&);

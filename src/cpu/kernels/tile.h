@@ -12,14 +12,14 @@ constexpr Index kTileColumns = Index{kTileVectors} * kLanes;
 struct Floats {
   static constexpr Index kTerms = 1;
   TW_INLINE static Vec multiply_add(Vec sum, Vec a, Vec b) { return sum + a * b; }
-  TW_INLINE static Vec words(const Vec (&terms)[1]) { return terms[0]; }
+  TW_INLINE static Vec words(const Vec* terms) { return terms[0]; }
 };
 
 #ifdef TW_BF16_DOT
 struct Bf16Pairs {
   static constexpr Index kTerms = 2;
   TW_INLINE static Vec multiply_add(Vec sum, Vec a, Vec b) { return dot_bf16(sum, a, b); }
-  TW_INLINE static Vec words(const Vec (&terms)[2]) {
+  TW_INLINE static Vec words(const Vec* terms) {
     return as_floats(round_to_bf16(terms[0]) | round_to_bf16(terms[1]) << 16);
   }
 };

@@ -27,9 +27,8 @@ using Constant = std::integral_constant<int, N>;
 // Calls body(i) for each i below N, with i a constant, so that arrays of vectors stay in registers.
 template <int N, class Body>
 TW_INLINE void unroll(const Body& body) {
-  [&]<int... I>(std::integer_sequence<int, I...>) TW_INLINE_LAMBDA {
-    (body(Constant<I>{}), ...);
-  }(std::make_integer_sequence<int, N>{});
+  [&]<int... I>(std::integer_sequence<int, I...>)
+      TW_INLINE_LAMBDA { (body(Constant<I>{}), ...); }(std::make_integer_sequence<int, N>{});
 }
 
 // Calls body(count) with count, from 1 to Max, as a constant.
@@ -125,21 +124,35 @@ TW_INLINE bool any_lane(Mask mask) {
 }
 
 // e^x for x ≤ 0, to a relative error of 2e-7. NaN stays NaN.
-// It is exactly 1 at 0, or softmax's rescaling would compound the error. It is exactly 0 below
-// -69, which keeps subnormals, slow on some processors, out of the products that follow.
-TW_INLINE Vec exp_nonpositive(Vec x) {
+// It is exactly 1 at 0, or softmax's rescaling would compound the error. It is exactly 0 under
+// 2^-100, which keeps subnormals, slow on some processors, out of the products that follow.
+// Several vectors go through each step together, since one alone is a long chain of dependences.
+template <int N>
+TW_INLINE void exp_nonpositive(Vec (&x)[N]) {
   constexpr float kLog2e = 1.44269504F;
   // Adding this rounds to an integer, and leaves its biased exponent in the low bits.
   constexpr float kRounder = 0x1.8p23F + 127;
-  const Vec rounded = x * kLog2e + kRounder;
-  const Vec f = x * kLog2e - (rounded - kRounder);
-  // Minimax for 2^f on [-1/2, 1/2].
-  Vec power = f * 1.32647273e-3F + 9.67151277e-3F;
-  power = power * f + 5.55073374e-2F;
-  power = power * f + 2.40222421e-1F;
-  power = power * f + 6.93146978e-1F;
-  power = power * f + 1.0F;
-  return x < -69.0F ? Vec{} : power * as_floats(as_bits(rounded) << 23);
+  // Minimax for 2^f on [-1/2, 1/2], from the highest power down.
+  constexpr float kSeries[] = {1.32647273e-3F, 9.67151277e-3F, 5.55073374e-2F,
+                               2.40222421e-1F, 6.93146978e-1F, 1.0F};
+  Vec whole[N], series[N];
+  unroll<N>([&](auto i) TW_INLINE_LAMBDA {
+    x[i] = maximum(splat(-100), x[i] * kLog2e);
+    const Vec rounded = x[i] + kRounder;
+    whole[i] = x[i] > -100.0F ? as_floats(as_bits(rounded) << 23) : Vec{};
+    x[i] -= rounded - kRounder;
+    series[i] = splat(kSeries[0]);
+  });
+  unroll<5>([&](auto term) TW_INLINE_LAMBDA {
+    unroll<N>([&](auto i) TW_INLINE_LAMBDA { series[i] = series[i] * x[i] + kSeries[term + 1]; });
+  });
+  unroll<N>([&](auto i) TW_INLINE_LAMBDA { x[i] = series[i] * whole[i]; });
+}
+
+TW_INLINE Vec exp_nonpositive(Vec x) {
+  Vec one[] = {x};
+  exp_nonpositive(one);
+  return one[0];
 }
 
 // Each lane rounded to nearest even bf16, in the lane's low half.

@@ -1,0 +1,38 @@
+// The places where a problem can run. Each operation's tests run on every one of them.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/problem.h"
+
+namespace tw::test {
+
+// One configuration of one solver, ready to run on host memory.
+struct Way {
+  std::string name;
+  std::function<void(const Buffers&)> run;
+};
+
+struct Backend {
+  std::string name;
+  std::function<std::vector<Way>(const Problem&)> ways;
+};
+
+// Every instruction set that this processor runs, and AVX-512's shape where it can be emulated.
+std::vector<Backend> backends();
+
+class OnEveryBackend : public testing::TestWithParam<Backend> {};
+
+#define TW_ON_EVERY_BACKEND(suite)                                   \
+  using suite = OnEveryBackend;                                      \
+  INSTANTIATE_TEST_SUITE_P(On, suite, testing::ValuesIn(backends()), \
+                           [](const auto& test) { return test.param.name; })
+
+// GoogleTest would otherwise print the bytes.
+inline void PrintTo(const Backend& backend, std::ostream* out) { *out << backend.name; }
+
+}  // namespace tw::test

@@ -1,0 +1,73 @@
+#include "checks.h"
+
+#include "core/text.h"
+#include "reference/check.h"
+
+namespace tw::test {
+namespace {
+
+constexpr Index kMargin = 67;  // Odd, so that no tensor is aligned by luck.
+constexpr double kReferenceMultiplyAdds = 1e6;
+
+bool has_output(const Problem& problem) {
+  return std::ranges::any_of(operands(problem), [](const Operand& operand) {
+    return operand.is_output && operand.tensor && operand.tensor->elements() > 0;
+  });
+}
+
+}  // namespace
+
+Data::Data(const Problem& problem, std::uint64_t seed)
+    : TrialData(problem, seed, kMargin), operands_(operands(problem)) {}
+
+std::byte* Data::address(int slot, const Sizes& index) const {
+  const Tensor& tensor = *operands_[slot].tensor;
+  return buffers()[slot] + tensor.offset(index) * size_of(tensor.dtype);
+}
+
+float Data::get(int slot, const Sizes& index) const {
+  return read_element(operands_[slot].tensor->dtype, address(slot, index));
+}
+
+void Data::set(int slot, const Sizes& index, float value) {
+  write_element(operands_[slot].tensor->dtype, address(slot, index), value);
+}
+
+void Data::change(int slot, const std::function<float(const Sizes&, float)>& value) {
+  const Tensor& tensor = *operands_[slot].tensor;
+  for (Index position = 0; position < tensor.elements(); ++position) {
+    const Sizes index = unravel(position, tensor.sizes);
+    set(slot, index, value(index, get(slot, index)));
+  }
+}
+
+void expect_matches(const Backend& backend, const std::string& line) {
+  expect_matches(backend, line, {});
+}
+
+void expect_matches(const Backend& backend, const std::string& line,
+                    const std::function<void(Data&)>& edit,
+                    const std::function<void(const Data&)>& inspect) {
+  SCOPED_TRACE(line);
+  const Problem problem = parse_problem(line);
+  const std::vector<Way> ways = backend.ways(problem);
+  ASSERT_FALSE(ways.empty());
+  if (!has_output(problem)) return;
+  for (const Way& way : ways) {
+    SCOPED_TRACE(way.name);
+    reference::Comparison comparison;
+    // The bounds are for results large enough to average over, so a tiny problem is repeated.
+    for (Index seed = 0; seed < reference::kEnoughValues; ++seed) {
+      Data data(problem, seed);
+      if (edit) edit(data);
+      way.run(data.buffers());
+      ASSERT_TRUE(edit || data.outputs_exactly_written());
+      if (inspect) inspect(data);
+      reference::compare(problem, data.buffers(), kReferenceMultiplyAdds, comparison);
+      if (comparison.output.count() >= reference::kEnoughValues) break;
+    }
+    EXPECT_LE(comparison.error(), reference::error_bound(dtype(problem)));
+  }
+}
+
+}  // namespace tw::test

@@ -1,0 +1,82 @@
+#include <cmath>
+
+#include "checks.h"
+#include "core/text.h"
+#include "random_problems.h"
+
+namespace tw::test {
+namespace {
+
+TW_ON_EVERY_BACKEND(Conv);
+using enum ConvProblem::Slot;
+
+void expect_both_layouts_match(const Backend& backend, const std::string& fields) {
+  for (const char* layout : {"nchw", "nhwc"}) {
+    expect_matches(backend, concat("conv layout=", layout, " ", fields));
+  }
+}
+
+TEST_P(Conv, RandomProblemsMatch) {
+  RandomProblems random(2);
+  for (int i = 0; i < 120; ++i) expect_matches(GetParam(), random.conv());
+}
+
+TEST_P(Conv, LayersOfSeveralBlocksMatch) {
+  expect_both_layouts_match(GetParam(), "input=2x131x9x9 weight=133x131x3x3 pad=1 bias");
+  expect_both_layouts_match(GetParam(), "dtype=bf16 input=1x131x9x9 weight=20x131x3x3 pad=1");
+  expect_both_layouts_match(GetParam(), "dtype=f16 input=1x8x50x47 weight=24x8x3x3 pad=1");
+  expect_both_layouts_match(GetParam(), "dtype=f16 input=2x64x12x12 weight=64x64x3x3 pad=1 bias");
+  expect_both_layouts_match(GetParam(), "input=1x3x5 weight=1030x3x2 bias");
+  expect_both_layouts_match(GetParam(), "input=1x2x3000 weight=3x2x1100 pad=40");
+  expect_both_layouts_match(GetParam(), "input=1x3x60x60 weight=16x3x7x7 pad=3 stride=2");
+}
+
+TEST_P(Conv, WindowsThatLieInThePaddingMatch) {
+  expect_both_layouts_match(GetParam(), "input=1x4x2x2 weight=5x4x3x3 pad=9 bias");
+  expect_both_layouts_match(GetParam(), "input=2x4x5 weight=9x4x3 pad=1000 dilation=1000");
+  expect_both_layouts_match(GetParam(), "input=2x4x5x5 weight=9x4x2x2 stride=1000000000000");
+  expect_both_layouts_match(GetParam(), "input=2x4x3x3 weight=9x4x1x1 pad=2 stride=2");
+}
+
+TEST_P(Conv, NoInputChannelsGiveTheBias) {
+  expect_both_layouts_match(GetParam(), "input=2x0x6x6 weight=5x0x3x3 bias");
+}
+
+TEST_P(Conv, VolumesOfSidePowerOfTwoPlusTwoMatch) {
+  for (const Index side : {4, 6, 10, 18}) {
+    expect_both_layouts_match(GetParam(),
+                              concat("dtype=bf16 input=1x8x", Sizes(3, side), " weight=8x8x3x3x3"));
+  }
+}
+
+TEST_P(Conv, DepthwiseInThreeDimensionsMatches) {
+  expect_both_layouts_match(GetParam(), "input=1x6x5x9x12 weight=6x1x5x5x5 pad=2 groups=6");
+}
+
+TEST_P(Conv, DilatedOneDimensionalLayersMatch) {
+  for (const Index gap : {1, 3, 5}) {
+    expect_both_layouts_match(
+        GetParam(),
+        concat("dtype=f16 input=1x512x40 weight=32x512x3 pad=", gap, " dilation=", gap));
+  }
+}
+
+TEST_P(Conv, OneLargeFilterInHalfPrecisionMatches) {
+  expect_matches(GetParam(), "conv dtype=f16 input=1x1x48x50 weight=1x1x23x23");
+}
+
+TEST_P(Conv, NanReachesTheWindowsOverItOnly) {
+  for (const char* dtype : kFloatTypes) {
+    expect_matches(
+        GetParam(), concat("conv input=1x6x9x9 weight=4x3x3x3 pad=1 groups=2 dtype=", dtype),
+        [](Data& data) { data.set(kInput, {0, 2, 4, 8}, NAN); },
+        [](const Data& data) {
+          EXPECT_TRUE(std::isnan(data.get(kOutput, {0, 1, 5, 7})));
+          EXPECT_TRUE(std::isfinite(data.get(kOutput, {0, 1, 5, 0})));
+          EXPECT_TRUE(std::isfinite(data.get(kOutput, {0, 2, 4, 8})));
+        });
+  }
+}
+
+}  // namespace
+}  // namespace tw::test

@@ -1,0 +1,31 @@
+// Seeded problem lines, with ragged sizes and odd strides.
+#pragma once
+
+#include <initializer_list>
+#include <random>
+#include <string>
+
+#include "core/tensor.h"
+
+namespace tw::test {
+
+class RandomProblems {
+ public:
+  explicit RandomProblems(std::uint64_t seed) : random_(seed) {}
+
+  std::string matmul();
+  std::string conv();
+  std::string attention();
+
+ private:
+  Index between(Index low, Index high) { return low + Index(random_() % (high - low + 1)); }
+  bool one_in(Index count) { return between(1, count) == 1; }
+  Index size(Index most);  // Small sizes are as likely as large ones.
+  std::string pick(std::initializer_list<const char*> words);
+  // Often nothing; else axes in any order, with gaps, reversed, or for an input broadcast.
+  std::string strides(const std::string& name, const Sizes& sizes);
+
+  std::mt19937_64 random_;
+};
+
+}  // namespace tw::test

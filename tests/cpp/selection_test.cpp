@@ -1,0 +1,95 @@
+// Settings, and how they steer the choice of solver.
+#include "select/selection.h"
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "core/error.h"
+
+namespace tw::test {
+namespace {
+
+constexpr const char* kPointwise = "conv input=8x256x14x14 weight=64x256x1x1";
+constexpr const char* kWindowed = "conv input=1x16x14x14 weight=16x16x3x3";
+
+std::string choice(const char* line, const char* setting = "log_level",
+                   const char* value = "quiet") {
+  Context context;
+  context.set("device", "cpu");
+  context.set("log_level", "quiet");
+  context.set(setting, value);
+  const Selection selection = select_solver(parse_problem(line), context);
+  return selection.winner() ? std::string(selection.winner()->solver->name) : selection.failure;
+}
+
+TEST(Selection, FewRowsTakeTheirOwnPath) {
+  EXPECT_EQ(choice("matmul m=16 n=4096 k=4096 layout=nt"), "cpu_few_rows");
+  EXPECT_EQ(choice("matmul m=1 n=4096 k=4096"), "cpu_few_rows");
+  EXPECT_EQ(choice("matmul m=2048 n=2048 k=2048"), "cpu_tiled");
+}
+
+TEST(Selection, AForcedSolverRunsOrSaysWhyNot) {
+  EXPECT_EQ(choice(kPointwise, "solver", "gemm"), "cpu_gemm");
+  EXPECT_EQ(choice(kPointwise, "solver", "cpu_implicit_gemm"), "cpu_implicit_gemm");
+  EXPECT_EQ(choice(kWindowed, "solver", "gemm"),
+            "solver: gemm does not apply: the filter is larger than 1x1");
+  EXPECT_EQ(choice("attention q=1x4x1x8", "solver", "gemm"), "cpu_fused");
+}
+
+TEST(Selection, DisablingNeverLeavesAProblemWithoutASolver) {
+  EXPECT_EQ(choice(kPointwise, "disable", "gemm"), "cpu_implicit_gemm");
+  EXPECT_EQ(choice(kWindowed, "disable", "direct,implicit_gemm,gemm"), "cpu_implicit_gemm");
+  EXPECT_EQ(choice(kWindowed, "max_workspace", "0"), "cpu_implicit_gemm");
+}
+
+TEST(Selection, DilationDoesNotChangeTheEstimate) {
+  const auto estimate = [](Index gap) {
+    const std::string line =
+        concat("conv input=1x512x4096 weight=512x512x3 pad=", gap, " dilation=", gap);
+    return select_solver(parse_problem(line), Context()).winner()->configuration->seconds;
+  };
+  EXPECT_NEAR(estimate(5) / estimate(1), 1, 0.05);
+}
+
+TEST(Settings, EachPrintsAValueThatReadsBack) {
+  Context context;
+  for (const Setting& setting : setting_registry()) {
+    const std::string value = setting.print(context.settings());
+    context.set(setting.name, value);
+    EXPECT_EQ(setting.print(context.settings()), value);
+  }
+  context.set("max_workspace", " 2 MiB");
+  EXPECT_EQ(context.settings().max_workspace, 2 << 20);
+}
+
+TEST(Settings, ABadValueIsNamedAndChangesNothing) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"device", "tpu"},        {"device", "gpu:-1"},      {"solver", "fastest"},
+      {"disable", "gemm,fast"}, {"max_workspace", "-1"},   {"max_workspace", "99999999999TiB"},
+      {"threads", "two"},       {"threads", "100000"},     {"cpu_isa", "mmx"},
+      {"log_level", "loud"},    {"deterministic", "maybe"}};
+  for (const auto& [name, value] : cases) {
+    Context context;
+    const std::string before = find_setting(name).print(context.settings());
+    try {
+      context.set(name, value);
+      ADD_FAILURE() << name << "=" << value << " was accepted";
+    } catch (const Error& error) {
+      EXPECT_TRUE(std::string(error.what()).starts_with(name)) << error.what();
+    }
+    EXPECT_EQ(find_setting(name).print(context.settings()), before);
+  }
+}
+
+TEST(Settings, ACallOverridesTheEnvironment) {
+  setenv("TILEWAVE_THREADS", "7", 1);
+  Context context;
+  unsetenv("TILEWAVE_THREADS");
+  EXPECT_EQ(context.settings().threads, 7);
+  context.set("threads", "2");
+  EXPECT_EQ(context.settings().threads, 2);
+}
+
+}  // namespace
+}  // namespace tw::test

@@ -1,0 +1,112 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <thread>
+
+#include "checks.h"
+#include "core/text.h"
+#include "select/plan.h"
+
+namespace tw::test {
+namespace {
+
+constexpr const char* kThreadedProblems[] = {
+    "matmul m=150 n=300 k=700 bias",
+    "matmul m=3 n=3000 k=900 layout=nt",
+    "conv input=2x70x20x20 weight=50x70x3x3 pad=1",
+    "attention q=1x300x2x32 kv=1x400x1x32 causal lse",
+};
+
+Plan plan_on(const char* line, Index threads, const cpu::HostPool& pool = {}) {
+  Context context;
+  context.set("device", "cpu");
+  context.set("threads", concat(threads));
+  context.set_host_pool(pool);
+  return {parse_problem(line), context};
+}
+
+std::vector<std::byte> result_bits(const Plan& plan) {
+  const Data data(plan.problem(), 0);
+  plan.run(data.buffers());
+  std::vector<std::byte> bits;
+  for (size_t slot = 0; slot < kMaxOperands; ++slot) {
+    const auto bytes = data.storage(slot);
+    if (operands(plan.problem())[slot].is_output)
+      bits.insert(bits.end(), bytes.begin(), bytes.end());
+  }
+  return bits;
+}
+
+TEST(Threads, TheBitsDoNotDependOnTheirNumber) {
+  for (const char* line : kThreadedProblems) {
+    const auto expected = result_bits(plan_on(line, 1));
+    for (const Index threads : {2, 3, 8}) {
+      const Plan plan = plan_on(line, threads);
+      EXPECT_GT(plan.configuration().threads, 1) << line;
+      EXPECT_TRUE(result_bits(plan) == expected) << line << " on " << threads;
+    }
+  }
+}
+
+TEST(Threads, EachTaskRunsOnce) {
+  const cpu::Threads threads(5);
+  threads.prepare();
+  for (const Index tasks : {0, 1, 4, 5, 1000, 12345}) {
+    std::vector<std::atomic<int>> runs(tasks);
+    threads.parallel_for(tasks, [&](Index task, std::byte*) { ++runs[task]; });
+    EXPECT_EQ(std::ranges::count_if(runs, [](const auto& n) { return n == 1; }), tasks);
+  }
+}
+
+TEST(Threads, SeveralMayRunOnePlanAtOnce) {
+  for (const char* line : kThreadedProblems) {
+    const Plan plan = plan_on(line, 3);
+    const auto expected = result_bits(plan);
+    std::atomic<int> right = 0;
+    std::vector<std::thread> callers(4);
+    for (std::thread& caller : callers) {
+      caller = std::thread([&] {
+        for (int call = 0; call < 3; ++call) right += result_bits(plan) == expected ? 1 : 0;
+      });
+    }
+    for (std::thread& caller : callers) caller.join();
+    EXPECT_EQ(right, 12) << line;
+  }
+}
+
+// Runs the work on the calling thread, and counts its uses.
+cpu::HostPool counting_pool(int& uses) {
+  const auto run = [](void* pool, int threads, void (*work)(void*), void* argument) {
+    ++*static_cast<int*>(pool);
+    for (int i = 0; i < threads; ++i) work(argument);
+  };
+  return cpu::HostPool::in_this_process(run, &uses, 4);
+}
+
+TEST(Threads, TheHostsPoolRunsTheWork) {
+  int uses = 0;
+  const char* line = kThreadedProblems[0];
+  EXPECT_TRUE(result_bits(plan_on(line, 0, counting_pool(uses))) == result_bits(plan_on(line, 1)));
+  EXPECT_EQ(uses, 1);
+}
+
+TEST(Threads, AForkedChildRunsOldAndNewPlansWithoutTheParentsThreads) {
+  int uses = 0;
+  const char* line = kThreadedProblems[0];
+  const Plan own = plan_on(line, 3), hosted = plan_on(line, 0, counting_pool(uses));
+  const auto expected = result_bits(own);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    const bool right = result_bits(own) == expected && result_bits(hosted) == expected &&
+                       result_bits(plan_on(line, 4)) == expected;
+    _exit(right && uses == 0 ? 0 : 1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+}
+
+}  // namespace
+}  // namespace tw::test

@@ -1,0 +1,89 @@
+"""Runs clang-tidy on a build's sources, but not on those that passed before with the same inputs.
+
+usage: tidy.py BUILD_FOLDER STAMP_FOLDER
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
+# The CPU kernels are compiled once for each instruction set. Each set's header is checked through
+# one file, and the kernels through the set that has the most code.
+CHECKED_FOR_EVERY_SET = "entry_points.cpp"
+FULLEST_SETS = {"-DTW_ISA=avx512_bf16", "-DTW_ISA=neon"}
+
+
+@cache
+def project_files(source: Path, folders: tuple[Path, ...]) -> frozenset[Path]:
+    """The file, and the project's headers that it includes."""
+    found = {source}
+    for name in INCLUDE.findall(source.read_text()):
+        for header in (folder / name for folder in (source.parent, *folders)):
+            if header.is_file():
+                found |= project_files(header.resolve(), folders)
+                break
+    return frozenset(found)
+
+
+def fingerprint(source: Path, flags: list[str]) -> str:
+    folders = tuple(Path(flag[2:]) for flag in flags if flag.startswith("-I"))
+    files = set(project_files(source, folders))
+    for flag in flags:
+        if flag.startswith("-DTW_") and flag.endswith('.h"'):
+            files |= {path for f in folders if (path := f / flag.split('"')[1]).is_file()}
+    files |= {config for folder in source.parents if (config := folder / ".clang-tidy").exists()}
+    digest = hashlib.sha256(" ".join([str(source), *flags]).replace(str(ROOT), "").encode())
+    for path in [*sorted(files), ROOT / "tools/requirements.txt"]:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def compilations(build: Path) -> list[tuple[Path, list[str]]]:
+    jobs = [(path, ["-std=c11", f"-I{ROOT}/include"]) for path in ROOT.glob("examples/**/*.c")]
+    jobs += [(path, ["-std=c++20", f"-I{ROOT}/include"]) for path in ROOT.glob("examples/**/*.cpp")]
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source, words = Path(entry["file"]), shlex.split(entry["command"])
+        flags = [word for word in words[1 : words.index("-o")] if not word.startswith("--param")]
+        per_set = any(flag.startswith("-DTW_ISA=") for flag in flags)
+        if per_set and source.name != CHECKED_FOR_EVERY_SET and FULLEST_SETS.isdisjoint(flags):
+            continue
+        if source.is_relative_to(ROOT) and not source.is_relative_to(build):
+            jobs.append((source, flags))
+    return jobs
+
+
+def passes(source: Path, flags: list[str], stamps: Path) -> bool:
+    stamp = stamps / fingerprint(source, flags)
+    if stamp.exists():
+        return True
+    command = ["clang-tidy", "--quiet", str(source), "--", *flags]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, flush=True)
+        return False
+    stamp.touch()
+    return True
+
+
+def main() -> int:
+    build, stamps = (Path(argument).resolve() for argument in sys.argv[1:])
+    stamps.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(lambda job: passes(*job, stamps), compilations(build)))
+    print(f"clang-tidy: {sum(results)} of {len(results)} compilations are clean")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
