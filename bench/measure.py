@@ -56,23 +56,22 @@ def median_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> 
     return statistics.median(a / b for a, b in zip(numerators, denominators, strict=True))
 
 
-def _rate(loop: Callable[[int], int], threads: int) -> float:
-    rates = []
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(7):
-            start = time.perf_counter()
-            work = sum(pool.map(loop, range(threads)))
-            rates.append(work / (time.perf_counter() - start))
-    return statistics.median(rates)
+def _on_threads(loop: Callable[[int], int], threads: int) -> Callable[[], int]:
+    pool = ThreadPoolExecutor(threads)
+    return (lambda: loop(0)) if threads == 1 else lambda: sum(pool.map(loop, range(threads)))
 
 
-def peak_flops(threads: int) -> float:
-    return _rate(lambda _: int(_LIMITS.multiply_add_loop(10_000_000)), threads)
+def peak_loop(threads: int) -> Callable[[], int]:
+    """Runs at the FMA peak for about 20 ms, and returns the operations done."""
+    return _on_threads(lambda _: int(_LIMITS.multiply_add_loop(10_000_000)), threads)
 
 
 def peak_bandwidth(threads: int) -> float:
     parts = torch.ones(1 << 27).chunk(threads)
-    return _rate(lambda i: int(_LIMITS.read_loop(parts[i].data_ptr(), len(parts[i]))), threads)
+    read = _on_threads(
+        lambda i: int(_LIMITS.read_loop(parts[i].data_ptr(), len(parts[i]))), threads
+    )
+    return read() / statistics.median(seconds(read) for _ in range(7))
 
 
 def cpu_model() -> str:

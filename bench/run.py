@@ -20,7 +20,7 @@ from measure import (
     cpu_model,
     median_ratio,
     peak_bandwidth,
-    peak_flops,
+    peak_loop,
     seconds,
 )
 
@@ -57,7 +57,8 @@ def against_peer(groups: list[Group], threads: int, budget: float) -> None:
     torch.set_num_threads(threads)
     bandwidth = peak_bandwidth(threads)
     means: dict[tuple[str, str], list[float]] = defaultdict(list)
-    peaks = []
+    peak = peak_loop(threads)
+    peak_operations, peak_times = peak(), []
     table(
         f"fp32, {threads} thread(s)",
         "Case",
@@ -71,8 +72,8 @@ def against_peer(groups: list[Group], threads: int, budget: float) -> None:
         for case in group.cases:
             calls = case.make(torch.float32)
             record = check(calls, calls.peer[0]().double(), torch.float32)
-            times = alternate([*calls.ours.values(), *calls.peer], budget)
-            peaks.append(peak_flops(threads))
+            limit, *times = alternate([peak, *calls.ours.values(), *calls.peer], budget)
+            peak_times += limit
             peer = min(times[len(calls.ours) :], key=statistics.median)
             for layout, ours in zip(calls.ours, times, strict=False):
                 ratio, median = median_ratio(peer, ours), statistics.median(ours)
@@ -82,10 +83,11 @@ def against_peer(groups: list[Group], threads: int, budget: float) -> None:
                     f"{statistics.median(peer) * 1e3:.2f}",
                     f"{median * 1e3:.2f}",
                     f"{ratio:.2f}",
-                    f"{record['flops'] / median / peaks[-1]:.0%}",
+                    f"{record['flops'] / peak_operations * median_ratio(limit, ours):.0%}",
                     f"{calls.bytes / median / bandwidth:.0%}",
                 )
-    print(f"\nLimits: {statistics.median(peaks) / 1e9:.0f} GFLOP/s and {bandwidth / 1e9:.0f} GB/s.")
+    rate = peak_operations / statistics.median(peak_times)
+    print(f"\nLimits: {rate / 1e9:.0f} GFLOP/s and {bandwidth / 1e9:.0f} GB/s.")
 
     table(f"Groups, {threads} thread(s)", "Group", "Geometric mean", "Lowest", "Target", "Met")
     targets = {group.name: group.target for group in groups}

@@ -21,7 +21,7 @@ def _scale(scale: Any) -> float | None:
 
 def _refuse(**options: object) -> None:
     for name, value in options.items():
-        if value is not None and not (isinstance(value, int | float) and value == 0):
+        if value is not None:
             raise NotImplementedError(f"{name}: this version of Tilewave does not support it")
 
 
@@ -77,15 +77,11 @@ def attention(
     NotImplementedError.
     """
     del seed  # Only dropout draws random numbers.
-    if (
-        sink_tokens
-        or dropout_p
-        or softcap
-        or not (window is sink_logits is alibi_slopes is kv_lengths is k_scale is v_scale is None)
-    ):
-        _refuse(window=window, sink_tokens=sink_tokens, sink_logits=sink_logits, softcap=softcap)
-        _refuse(alibi_slopes=alibi_slopes, dropout_p=dropout_p, kv_lengths=kv_lengths)
-        _refuse(k_scale=k_scale, v_scale=v_scale)
+    if sink_tokens or dropout_p or softcap:
+        _refuse(sink_tokens=sink_tokens or None, dropout_p=dropout_p or None, softcap=softcap)
+    if not (window is sink_logits is alibi_slopes is kv_lengths is k_scale is v_scale is None):
+        _refuse(window=window, sink_logits=sink_logits, alibi_slopes=alibi_slopes)
+        _refuse(kv_lengths=kv_lengths, k_scale=k_scale, v_scale=v_scale)
     if not isinstance(align, str) or align not in _ALIGNMENTS:
         raise ValueError(f"align: {align!r} is neither 'bottom_right' nor 'top_left'")
     options = (bool(causal), align, _scale(scale), bool(return_lse))

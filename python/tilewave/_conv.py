@@ -103,7 +103,8 @@ def _describe(
     fields: dict[str, Any] = {"input": input, "weight": weight, "bias": bias, "groups": groups}
     fields |= {"stride": stride, "dilation": dilation, "pad_before": before, "pad_after": after}
 
-    channels_last = axes > 1 and (_suggests_channels_last(input) or _suggests_channels_last(weight))
+    # In one dimension, PyTorch goes by the weight alone.
+    channels_last = _suggests_channels_last(weight) or (axes > 1 and _suggests_channels_last(input))
     order = _channels_last_order(rank) if channels_last else None
     output = Layout.dense(input.dtype, CONV.output_sizes(fields, rank), order)
     return Problem(CONV, fields | {"output": output}, [output if batched else output.without(0)])

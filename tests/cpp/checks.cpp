@@ -1,5 +1,7 @@
 #include "checks.h"
 
+#include <algorithm>
+
 #include "core/text.h"
 #include "reference/check.h"
 

@@ -1,0 +1,71 @@
+"""What the build makes: its objects, the installed library, and the wheel."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy
+import pytest
+
+from support import ROOT, python
+
+BUILD = ROOT / "build/release"
+
+
+def output_of(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_instruction_sets_share_no_symbols():
+    """The linker keeps one copy of a shared symbol, which might be the one built for AVX-512."""
+    folders = list(BUILD.glob("src/CMakeFiles/tilewave_kernels_*.dir"))
+    assert len(folders) >= 2
+    for folder in folders:
+        namespace = f"tw::cpu::{folder.stem.removeprefix('tilewave_kernels_')}::"
+        symbols = output_of("nm", "-ACg", "--defined-only", *folder.rglob("*.o")).splitlines()
+        assert symbols
+        assert [symbol for symbol in symbols if namespace not in symbol] == []
+
+
+def test_the_library_exports_only_its_api():
+    symbols = output_of("nm", "-Dj", "--defined-only", BUILD / "lib/libtilewave.so").split()
+    assert "tw_version" in symbols
+    assert [symbol for symbol in symbols if not symbol.startswith("tw_")] == []
+
+
+def test_the_examples_build_against_the_installed_library(tmp_path):
+    prefix, build = tmp_path / "prefix", tmp_path / "build"
+    output_of("cmake", "--install", BUILD, "--prefix", prefix)
+    output_of(
+        "cmake",
+        "-GNinja",
+        "-S",
+        ROOT / "examples/cmake",
+        "-B",
+        build,
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+    )
+    output_of("cmake", "--build", build)
+    assert output_of(build / "matmul") == "4 5\n10 11\n"
+    assert output_of(build / "conv").startswith("corner 64, inside 144\n")
+    assert output_of(prefix / "bin/tilewave", "info").startswith("Tilewave")
+
+
+def test_dev_run_passes_on_input_environment_and_status():
+    script = 'read line; echo "$line $WORD"; exit 7'
+    command = [ROOT / "dev", "run", ROOT / "dev", "run", "bash", "-c", script]
+    environment = os.environ | {"WORD": "world"}
+    result = subprocess.run(command, input=b"hello\n", capture_output=True, env=environment)
+    assert (result.stdout, result.returncode) == (b"hello world\n", 7)
+
+
+@pytest.mark.full
+def test_pip_installs_a_working_package(tmp_path):
+    output_of(sys.executable, "-m", "pip", "install", "--no-build-isolation", "-t", tmp_path, ROOT)
+    path = os.pathsep.join(map(str, [tmp_path, Path(numpy.__file__).parents[1]]))
+    program = "import numpy, tilewave as tw; a = numpy.ones((2, 2), 'f'); print(tw.matmul(a, a).sum(), tw.__file__)"
+    printed = python(program, env=os.environ | {"PYTHONPATH": path})
+    assert printed == f"8.0 {tmp_path}/tilewave/__init__.py"
