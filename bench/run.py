@@ -72,10 +72,12 @@ def against_peer(groups: list[Group], threads: int, budget: float) -> None:
         for case in group.cases:
             calls = case.make(torch.float32)
             record = check(calls, calls.peer[0]().double(), torch.float32)
-            limit, *times = alternate([peak, *calls.ours.values(), *calls.peer], budget)
+            times = alternate([*calls.ours.values(), *calls.peer], budget)
+            # Apart from the ratios, since the call after the peak loop finds the caches cold.
+            limit, *beside_limit = alternate([peak, *calls.ours.values()], 0)
             peak_times += limit
             peer = min(times[len(calls.ours) :], key=statistics.median)
-            for layout, ours in zip(calls.ours, times, strict=False):
+            for layout, ours, again in zip(calls.ours, times, beside_limit, strict=False):
                 ratio, median = median_ratio(peer, ours), statistics.median(ours)
                 means[group.name, layout].append(ratio)
                 row(
@@ -83,7 +85,7 @@ def against_peer(groups: list[Group], threads: int, budget: float) -> None:
                     f"{statistics.median(peer) * 1e3:.2f}",
                     f"{median * 1e3:.2f}",
                     f"{ratio:.2f}",
-                    f"{record['flops'] / peak_operations * median_ratio(limit, ours):.0%}",
+                    f"{record['flops'] / peak_operations * median_ratio(limit, again):.0%}",
                     f"{calls.bytes / median / bandwidth:.0%}",
                 )
     rate = peak_operations / statistics.median(peak_times)

@@ -85,7 +85,7 @@ struct HeadRows {
   Index head_stride;
 };
 
-constexpr Index kAttentionRows = 512;
+constexpr Index kAttentionRows = 2048;
 constexpr Index kAttentionRowWords = Index{1} << 19;  // For a task's queries and outputs together.
 
 struct AttentionTask {

@@ -113,19 +113,15 @@ class Attention {
   void queue_upcoming(Index keys) {
     PrefetchQueue& queue = buffers_.upcoming;
     queue.clear();
-    Index tiles = 0;
-    for (Index row = 0; row < task_.rows; row += kTileColumns) {
-      if (buffers_.key_end[row] > first_key_) tiles += task_.value_width / kTileRows;
-      if (keys > 0) continue;
-      for_each_part(task_.output, row, [&](Index /*lane*/, Index count, const Destination& output) {
-        queue.add(output, count, task_.value_width);
-      });
-    }
     if (keys > 0) {
       queue.add(task_.k.from(first_key_ + keys_, 0), keys, task_.width);
       queue.add(task_.v.from(first_key_ + keys_, 0), keys, task_.value_width);
     }
-    queue.pace(tiles);
+    for (Index row = 0; keys == 0 && row < task_.rows; row += kTileColumns) {
+      for_each_part(task_.output, row, [&](Index /*lane*/, Index count, const Destination& output) {
+        queue.add(output, count, task_.value_width);
+      });
+    }
   }
 
   bool values_are_finite() {
@@ -200,7 +196,6 @@ class Attention {
     weigh<Vectors>(row, range, peak, rescale);
     if (hides_nan) return;
     for_each_row_tile(task_.value_width, [&](Index d, auto width) {
-      buffers_.upcoming.step();
       add_values<width, Vectors>(output_strip(row), d, range, rescale);
     });
   }
@@ -269,13 +264,15 @@ class Attention {
   template <int Width, int Vectors>
   [[gnu::noinline]] void add_values(float* strip, Index d, KeyRange range,
                                     const Vec (&rescale)[Vectors]) {
+    const Index first = range.begin / Format::kTerms, end = words_for<Format>(range.end);
+    const Lines lines = buffers_.upcoming.take(end - first);
+
     const float* values = buffers_.values + d;
     const Index step = value_step_;
     Tile<Format, Width, Vectors> tile;
     tile.accumulate(
-        range.begin / Format::kTerms, words_for<Format>(range.end),
-        [&](Index i, Index k) TW_INLINE_LAMBDA { return splat(values[k * step + i]); },
-        Strip{buffers_.scores});
+        first, end, [&](Index i, Index k) TW_INLINE_LAMBDA { return splat(values[k * step + i]); },
+        Strip{buffers_.scores}, lines);
     tile.for_each([&](Index i, Index j, Vec sum) TW_INLINE_LAMBDA {
       float* output = strip + (d + i) * kTileColumns + j * kLanes;
       store(output, load(output) * rescale[j] + sum);

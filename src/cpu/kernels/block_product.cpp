@@ -5,7 +5,7 @@ namespace {
 
 template <class Format, int Rows, int Vectors>
 [[gnu::noinline]] void multiply_tile(const BlockBuffers& buffers, Index first_row, Strip strip,
-                                     Index words, float* sums, Index step, bool add) {
+                                     Index words, float* sums, Index step, bool add, Lines lines) {
   const float* rows[Rows];
   unroll<Rows>([&](auto i) TW_INLINE_LAMBDA {
     rows[i] = buffers.patch + buffers.row_offsets[first_row + i];
@@ -18,7 +18,7 @@ template <class Format, int Rows, int Vectors>
   Tile<Format, Rows, Vectors> tile;
   tile.accumulate(
       0, words, [&](Index i, Index k) TW_INLINE_LAMBDA { return splat(rows[i][offsets[k]]); },
-      strip);
+      strip, lines);
   tile.save(sums, step, add);
 }
 
@@ -29,12 +29,12 @@ void multiply_panel(BlockBuffers& buffers, Index first_row, Index rows, Index co
                     float* sums, Index step, bool add) {
   for_each_row_tile(rows, [&](Index row, auto tile_rows) {
     for (Index column = 0; column < columns; column += kTileColumns) {
-      buffers.next_operands.step();
-      buffers.next_outputs.step();
+      PrefetchQueue& queue =
+          buffers.next_outputs.empty() ? buffers.next_operands : buffers.next_outputs;
       with_strip_vectors(columns - column, [&](auto vectors) {
-        multiply_tile<Format, tile_rows, vectors>(buffers, first_row + row,
-                                                  {buffers.panel + column * words}, words,
-                                                  sums + row * step + column, step, add);
+        multiply_tile<Format, tile_rows, vectors>(
+            buffers, first_row + row, {buffers.panel + column * words}, words,
+            sums + row * step + column, step, add, queue.take(words));
       });
     }
   });

@@ -15,6 +15,7 @@ constexpr Index kPanelColumns = 128;
 
 struct BlockBuffers {
   PrefetchQueue next_operands, next_outputs;
+
   alignas(kLineBytes) float panel[kMaxDepthBlock * kPanelColumns];
   alignas(kLineBytes) std::int32_t row_offsets[kBlockRows];
   alignas(kLineBytes) std::int32_t depth_offsets[kMaxDepthBlock];
@@ -46,7 +47,7 @@ void block_product(Operands& operands, BlockBuffers& buffers, Index rows, Index 
     const bool last_block = block + 1 == depth_blocks;
     for (Index column = 0; column < columns; column += kPanelColumns) {
       const Index width = panel_width(column), step = round_up(width, kLanes);
-      const Index strips = ceil_div(width, kTileColumns);
+
       clear_spare_lanes(buffers.panel, width, words, words * kTileColumns);
       operands.load_panel(column, width, words * kTileColumns);
 
@@ -57,7 +58,6 @@ void block_product(Operands& operands, BlockBuffers& buffers, Index rows, Index 
         operands.queue_patch(block + 1);
         operands.queue_panel(block + 1, 0, panel_width(0));
       }
-      buffers.next_operands.pace(rows / kTileRows * strips);
 
       for (Index row = 0; row < rows; row += kChunkRows) {
         const Index height = min(kChunkRows, rows - row);
@@ -67,7 +67,6 @@ void block_product(Operands& operands, BlockBuffers& buffers, Index rows, Index 
           operands.for_each_output(row, height, column, [&](Index, Index count, auto output) {
             buffers.next_outputs.add(output, count, width);
           });
-          buffers.next_outputs.pace(height / kTileRows * strips);
         }
         multiply_panel<Format>(buffers, row, height, width, words, sums, step, block > 0);
         if (!last_block) continue;

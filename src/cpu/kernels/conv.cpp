@@ -1,7 +1,7 @@
 // Convolution as an implicit matrix product: pixels × (channels · taps) times the weights.
 //
 // A depth block is some channels and a box of taps. Its patch holds each input under the task's
-// pixels once, padding included, in the input's own layout.
+// pixels once, padding included.
 #include "cpu/kernels/block_product.h"
 #include "cpu/kernels/entry_points.h"
 
@@ -155,7 +155,10 @@ class ConvOperands {
 
   void lay_out_patch(Index tap_block) {
     const Index channel_words = words_for<Format>(task_.channel_block);
-    const bool channels_last = task_.input_channel_stride == size_of(task_.dtype);
+    // A tile touches fewer cache lines with the channels innermost, if there are enough to
+    // transpose.
+    const bool channels_last =
+        task_.input_channel_stride == size_of(task_.dtype) || channel_words >= kLanes;
     Index size = channels_last ? channel_words : 1, pixels = 1;
     bool padded = false;
     buffers_.row_offsets[0] = 0;

@@ -8,16 +8,28 @@
 namespace tw::cpu::TW_ISA {
 
 // A prefetch never faults, so it may run past the tensor. A pointer may not, hence the integer.
-template <int Locality = 3>
-TW_INLINE void prefetch(const void* near, Index distance) {
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(near) + distance;
+template <int Locality>
+TW_INLINE void prefetch(std::uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<void*>(address), 0, Locality);  // NOLINT(*-no-int-to-ptr)
 }
+
+TW_INLINE void prefetch(const void* near, Index distance) {
+  prefetch<3>(reinterpret_cast<std::uintptr_t>(near) + distance);
+}
+
+// Consecutive cache lines for one tile to fetch, one at a time between its multiplies. Fetched all
+// at once, they would fill the processor's miss buffers and stall it.
+struct Lines {
+  static constexpr Index kTermsApart = 8;
+  std::uintptr_t first;
+  Index count;
+};
 
 // Trivial, so that it can live in a thread's buffer: clear() it before use.
 class PrefetchQueue {
  public:
-  void clear() { count_ = next_ = lines_ = per_step_ = run_ = offset_ = 0; }
+  void clear() { count_ = next_ = run_ = done_ = 0; }
+  bool empty() const { return next_ == count_; }
 
   template <class Byte>
   void add(StridedMatrix<Byte> matrix, Index rows, Index columns) {
@@ -29,44 +41,44 @@ class PrefetchQueue {
     }
   }
 
-  // Spreads what was added over this many calls of step(). A longer burst would stall the multiply.
-  void pace(Index steps) { per_step_ = min(ceil_div(lines_, max(steps, 1)), kLongestBurst); }
-
-  TW_INLINE void step() {
-    for (Index left = per_step_; left > 0 && next_ < count_; --left) {
-      const Runs& runs = queue_[next_];
-      prefetch<2>(runs.start, run_ * runs.stride + min(offset_, runs.last_byte));
-      const bool run_ends = offset_ >= runs.last_byte;
-      offset_ = run_ends ? 0 : offset_ + kLineBytes;
-      if (run_ends && ++run_ == runs.count) {
-        run_ = 0;
-        ++next_;
-      }
+  // As much of the next run as a tile of this many terms has time for.
+  TW_INLINE Lines take(Index terms) {
+    if (empty()) return {};
+    const Runs& runs = queue_[next_];
+    const std::uintptr_t start = runs.start + run_ * runs.stride;
+    const Index left = (Index(start % kLineBytes) + runs.last_byte) / kLineBytes + 1 - done_;
+    const Lines lines{start + done_ * kLineBytes, min(left, terms / Lines::kTermsApart)};
+    done_ = lines.count < left ? done_ + lines.count : 0;
+    if (lines.count == left && ++run_ == runs.count) {
+      run_ = 0;
+      ++next_;
     }
+    return lines;
   }
 
  private:
-  static constexpr Index kCapacity = 512, kLongestBurst = 32;
+  static constexpr Index kCapacity = 512;
 
   struct Runs {
-    const std::byte* start;
+    std::uintptr_t start;
     Index count, stride, last_byte;
   };
 
-  void add_runs(const std::byte* start, Index count, Index stride, Index length, Index step) {
+  void add_runs(const std::byte* data, Index count, Index stride, Index length, Index step) {
     if (count_ == kCapacity || count <= 0 || length <= 0) return;
     if (length > 1 && (step <= 0 || step > kLineBytes)) return;
+    const auto start = reinterpret_cast<std::uintptr_t>(data);
     Runs runs{start, count, stride, (length - 1) * step};
     if (stride >= 0 && stride <= runs.last_byte + kLineBytes) {
       runs = {start, 1, 0, (count - 1) * stride + runs.last_byte};
     }
-    lines_ += runs.count * (ceil_div(runs.last_byte, kLineBytes) + 1);
+
     queue_[count_++] = runs;
   }
 
   Runs queue_[kCapacity];
-  Index count_, next_, lines_, per_step_;
-  Index run_, offset_;  // Within queue_[next_].
+  Index count_, next_;
+  Index run_, done_;  // Within queue_[next_].
 };
 
 }  // namespace tw::cpu::TW_ISA

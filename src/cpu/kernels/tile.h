@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels.h"
+#include "cpu/kernels/prefetch.h"
 #include "cpu/kernels/vector.h"
 
 namespace tw::cpu::TW_ISA {
@@ -58,6 +59,18 @@ class Tile {
         });
       });
     }
+  }
+
+  // The same, and meanwhile brings these lines into the L2 cache.
+  template <class A, class B>
+  TW_INLINE void accumulate(Index begin, Index end, const A& a, const B& b, Lines lines) {
+    for (Index line = 0; line < lines.count; ++line, begin += Lines::kTermsApart) {
+      prefetch<2>(lines.first + line * kLineBytes);
+      accumulate(
+          0, Lines::kTermsApart, [&](Index i, Index k) TW_INLINE_LAMBDA { return a(i, begin + k); },
+          [&](Index k, Index j) TW_INLINE_LAMBDA { return b(begin + k, j); });
+    }
+    accumulate(begin, end, a, b);
   }
 
   // Calls visit(i, j, sum).
