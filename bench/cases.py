@@ -95,9 +95,9 @@ def attention(shape: tuple[int, ...], causal: bool = False) -> Case:
         views = [tensor.transpose(1, 2) for tensor in qkv]
 
         def peer(tensors: list[Any]) -> Any:
-            return functional.scaled_dot_product_attention(*tensors, is_causal=causal).transpose(
-                1, 2
-            )
+            q, k, v = tensors
+            output = functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+            return output.transpose(1, 2)
 
         return Calls(
             {"": partial(tw.attention, *qkv, causal=causal)},

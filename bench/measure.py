@@ -40,9 +40,12 @@ def capped_seconds(call: Callable[[], Any]) -> float:
     """The best of up to three times, or SLOW_SECONDS. Some of the peer's 16-bit calls take minutes,
     so they run in a child process that can be stopped."""
     reader, writer = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: [writer.send(seconds(call)) for _ in range(3)]
-    )
+
+    def report() -> None:
+        for _ in range(3):
+            writer.send(seconds(call))
+
+    child = multiprocessing.get_context("fork").Process(target=report)
     child.start()
     times = [SLOW_SECONDS]
     while len(times) <= 3 and reader.poll(SLOW_SECONDS):

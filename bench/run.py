@@ -1,4 +1,4 @@
-"""Times Tilewave against PyTorch, and prints Markdown tables. docs/performance.md has the method."""
+"""Times Tilewave against PyTorch, in Markdown tables. docs/performance.md has the method."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ namespace {
 constexpr Index kMostReports = 1000;
 
 // Thrown past the per-line handler, to end the reading.
-struct TooManyProblems {};
+struct TooManyProblems : std::exception {};
 
 // Prose may start with "attention" too, so a field must follow.
 bool is_own_line(std::string_view line) {
@@ -131,7 +131,8 @@ class Collector {
                       concat(place(line), ": ", error.what()));
       }
       constexpr size_t kCacheBytes = size_t{4} << 20;
-      if ((spelling_bytes_ += spelling.size()) > kCacheBytes) {
+      spelling_bytes_ += spelling.size();
+      if (spelling_bytes_ > kCacheBytes) {
         spellings_.clear();
         spelling_bytes_ = 0;
       }

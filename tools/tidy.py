@@ -80,7 +80,7 @@ def main() -> int:
     build, stamps = (Path(argument).resolve() for argument in sys.argv[1:])
     stamps.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda job: passes(*job, stamps), compilations(build)))
+        results = list(pool.map(lambda job: passes(job[0], job[1], stamps), compilations(build)))
     print(f"clang-tidy: {sum(results)} of {len(results)} compilations are clean")
     return 0 if all(results) else 1
 

@@ -37,10 +37,10 @@ struct Device {
 
   // Fills in a configuration whose work is `cycles` long. make_run(threads) returns its `run`.
   template <class MakeRun>
-  Configuration configure(std::string name, DType precision, double cycles,
+  Configuration configure(std::string_view name, DType precision, double cycles,
                           const MakeRun& make_run) const {
     const Threads used = threads.for_work(seconds(cycles));
-    return {.name = std::move(name),
+    return {.name = std::string(name),
             .precision = precision,
             .seconds = seconds(cycles),
             .threads = used.count(),

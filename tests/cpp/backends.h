@@ -25,10 +25,9 @@ struct Backend {
 // Every instruction set that this processor runs, and AVX-512's shape where it can be emulated.
 std::vector<Backend> backends();
 
-class OnEveryBackend : public testing::TestWithParam<Backend> {};
-
+// Declares a suite whose tests take a Backend.
 #define TW_ON_EVERY_BACKEND(suite)                                   \
-  using suite = OnEveryBackend;                                      \
+  struct suite : testing::TestWithParam<Backend> {};                 \
   INSTANTIATE_TEST_SUITE_P(On, suite, testing::ValuesIn(backends()), \
                            [](const auto& test) { return test.param.name; })
 

@@ -66,6 +66,9 @@ def test_dev_run_passes_on_input_environment_and_status():
 def test_pip_installs_a_working_package(tmp_path):
     output_of(sys.executable, "-m", "pip", "install", "--no-build-isolation", "-t", tmp_path, ROOT)
     path = os.pathsep.join(map(str, [tmp_path, Path(numpy.__file__).parents[1]]))
-    program = "import numpy, tilewave as tw; a = numpy.ones((2, 2), 'f'); print(tw.matmul(a, a).sum(), tw.__file__)"
+    program = """
+import numpy, tilewave as tw
+a = numpy.ones((2, 2), "float32")
+print(tw.matmul(a, a).sum(), tw.__file__)"""
     printed = python(program, env=os.environ | {"PYTHONPATH": path})
     assert printed == f"8.0 {tmp_path}/tilewave/__init__.py"
