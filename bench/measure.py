@@ -65,8 +65,10 @@ def _on_threads(loop: Callable[[int], int], threads: int) -> Callable[[], int]:
 
 
 def peak_loop(threads: int) -> Callable[[], int]:
-    """Runs at the FMA peak for about 20 ms, and returns the operations done."""
-    return _on_threads(lambda _: int(_LIMITS.multiply_add_loop(10_000_000)), threads)
+    """Runs at the FMA peak for long enough to hide the threads' waking, and returns the operations done."""
+    return _on_threads(
+        lambda _: int(_LIMITS.multiply_add_loop(10_000_000 * min(threads**2, 8))), threads
+    )
 
 
 def peak_bandwidth(threads: int) -> float:

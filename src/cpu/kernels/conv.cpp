@@ -97,7 +97,7 @@ class ConvOperands {
 
   void load_panel(Index filter, Index filters, Index strip_words) {
     if (channels_ == 0) return;
-    if (taps_inside_channels_) {
+    if (terms_contiguous_) {
       return pack_strips<Format>(weights_at(filter, first_channel_, 0), filters, channels_ * taps_,
                                  buffers_.panel, strip_words);
     }
@@ -121,8 +121,8 @@ class ConvOperands {
   }
 
   void queue_panel(Index block, Index filter, Index filters) {
-    const Index terms = channels(block) * (taps_inside_channels_ ? taps_ : 1);
-    for (Index tap = 0; tap < (taps_inside_channels_ ? 1 : taps_); ++tap) {
+    const Index terms = channels(block) * (terms_contiguous_ ? taps_ : 1);
+    for (Index tap = 0; tap < (terms_contiguous_ ? 1 : taps_); ++tap) {
       buffers_.next_operands.add(weights_at(filter, first_channel(block), tap), filters, terms);
     }
   }
@@ -145,12 +145,12 @@ class ConvOperands {
     return min(task_.channel_block, task_.channels - first_channel(block));
   }
 
-  // Filters × channels for one tap; or, if the taps are inside the channels, filters × all terms.
+  // Filters × channels for one tap; or, if they are contiguous, filters × all terms.
   Source weights_at(Index filter, Index channel, Index tap) const {
     return {task_.weight + filter * task_.weight_filter_stride +
                 channel * task_.weight_channel_stride + tap_offsets_[tap],
             task_.dtype, task_.weight_filter_stride,
-            taps_inside_channels_ ? size_of(task_.dtype) : task_.weight_channel_stride};
+            terms_contiguous_ ? size_of(task_.dtype) : task_.weight_channel_stride};
   }
 
   void lay_out_patch(Index tap_block) {
@@ -187,19 +187,28 @@ class ConvOperands {
   // The sum follows the weights' order in memory, so that they pack in long runs.
   void list_depth_offsets() {
     const Index element = size_of(task_.dtype);
-    taps_inside_channels_ =
-        Format::kTerms == 1 && (channels_ == 1 || task_.weight_channel_stride == taps_ * element);
-    for (Index tap = 1; tap < taps_; ++tap) {
-      taps_inside_channels_ &= tap_offsets_[tap] == tap_offsets_[0] + tap * element;
-    }
+    const auto taps_step_by = [&](Index stride) {
+      for (Index tap = 1; tap < taps_; ++tap) {
+        if (tap_offsets_[tap] != tap_offsets_[0] + tap * stride) return false;
+      }
+      return true;
+    };
+    const auto channels_step_by = [&](Index stride) {
+      return channels_ == 1 || task_.weight_channel_stride == stride;
+    };
+    const bool taps_inside =
+        Format::kTerms == 1 && taps_step_by(element) && channels_step_by(taps_ * element);
+    terms_contiguous_ =
+        taps_inside || (channels_ % Format::kTerms == 0 && channels_step_by(element) &&
+                        taps_step_by(channels_ * element));
     std::int32_t* offsets = buffers_.depth_offsets;
     const Index words = words_for<Format>(channels_);
     offsets[0] = 0;
-    Index size = taps_inside_channels_ ? 1 : add_outer_axis(offsets, 1, words, channel_step_);
+    Index size = taps_inside ? 1 : add_outer_axis(offsets, 1, words, channel_step_);
     for (int a = kAxes - 1; a >= 0; --a) {
       size = add_outer_axis(offsets, size, axes_[a].taps, axes_[a].tap_step);
     }
-    if (taps_inside_channels_) add_outer_axis(offsets, size, words, channel_step_);
+    if (taps_inside) add_outer_axis(offsets, size, words, channel_step_);
   }
 
   // Calls body(pixels × channels, pixels, first word in the patch) for each run along the width.
@@ -234,7 +243,7 @@ class ConvOperands {
   PatchAxis axes_[kAxes] = {};
   Index first_channel_ = 0, channels_ = 0, channel_step_ = 0, taps_ = 0;
   Index tap_offsets_[kMaxDepthBlock] = {};  // In the weights.
-  bool taps_inside_channels_ = false;
+  bool terms_contiguous_ = false;
 };
 
 }  // namespace

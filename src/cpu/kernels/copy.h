@@ -39,12 +39,14 @@ TW_INLINE void for_each_vector(Index count, const Body& body) {
   body(count - kLanes);
 }
 
-// Copies square blocks, transposing each in registers. Line i runs along j in the source.
-template <class Get, class Set>
+// Copies square blocks, transposing each in registers. Line i runs along j in the source. The side
+// that is a tensor goes in memory order, or lines a power of two apart would evict one another.
+template <bool InSourceOrder, class Get, class Set>
 TW_INLINE void copy_transposing(Index lines, Index length, const Get& get, const Set& set) {
-  for (Index line = 0; line < lines; line += kLanes) {
-    for (Index start = 0; start < length; start += kLanes) {
-      const Index i = min(line, lines - kLanes), j = min(start, length - kLanes);
+  for (Index outer = 0; outer < (InSourceOrder ? lines : length); outer += kLanes) {
+    for (Index inner = 0; inner < (InSourceOrder ? length : lines); inner += kLanes) {
+      const Index i = min(InSourceOrder ? outer : inner, lines - kLanes);
+      const Index j = min(InSourceOrder ? inner : outer, length - kLanes);
       Vec block[kLanes];
       unroll<kLanes>([&](auto n) TW_INLINE_LAMBDA { block[n] = get(i + n, j); });
       transpose(block);
@@ -55,6 +57,7 @@ TW_INLINE void copy_transposing(Index lines, Index length, const Get& get, const
 
 template <class From, class To>
 TW_INLINE void copy(const From from, const To to, Index rows, Index columns) {
+  constexpr bool kFromTensor = requires { from.matrix; };
   const bool wide = columns >= kLanes, tall = rows >= kLanes;
   if (wide && from.runs_across() && to.runs_across()) {
     for (Index i = 0; i < rows; ++i) {
@@ -65,11 +68,11 @@ TW_INLINE void copy(const From from, const To to, Index rows, Index columns) {
       for_each_vector(rows, [&](Index i) { to.set_down(i, j, from.get_down(i, j)); });
     }
   } else if (wide && tall && from.runs_across() && to.runs_down()) {
-    copy_transposing(
+    copy_transposing<kFromTensor>(
         rows, columns, [&](Index i, Index j) TW_INLINE_LAMBDA { return from.get_across(i, j); },
         [&](Index i, Index j, Vec x) TW_INLINE_LAMBDA { to.set_down(i, j, x); });
   } else if (wide && tall && from.runs_down() && to.runs_across()) {
-    copy_transposing(
+    copy_transposing<kFromTensor>(
         columns, rows, [&](Index j, Index i) TW_INLINE_LAMBDA { return from.get_down(i, j); },
         [&](Index j, Index i, Vec x) TW_INLINE_LAMBDA { to.set_across(i, j, x); });
   } else if (rows > columns) {

@@ -17,12 +17,12 @@ TW_INLINE void prefetch(const void* near, Index distance) {
   prefetch<3>(reinterpret_cast<std::uintptr_t>(near) + distance);
 }
 
-// Consecutive cache lines for one tile to fetch, one at a time between its multiplies. Fetched all
+// Runs of cache lines for one tile to fetch, one line at a time between its multiplies. Fetched all
 // at once, they would fill the processor's miss buffers and stall it.
 struct Lines {
   static constexpr Index kTermsApart = 8;
   std::uintptr_t first;
-  Index count;
+  Index length, runs, stride;
 };
 
 // Trivial, so that it can live in a thread's buffer: clear() it before use.
@@ -41,15 +41,18 @@ class PrefetchQueue {
     }
   }
 
-  // As much of the next run as a tile of this many terms has time for.
+  // What a tile of this many terms has time for: several runs, or part of one.
   TW_INLINE Lines take(Index terms) {
-    if (empty()) return {};
+    const Index room = terms / Lines::kTermsApart;
+    if (empty() || room == 0) return {};
     const Runs& runs = queue_[next_];
     const std::uintptr_t start = runs.start + run_ * runs.stride;
     const Index left = (Index(start % kLineBytes) + runs.last_byte) / kLineBytes + 1 - done_;
-    const Lines lines{start + done_ * kLineBytes, min(left, terms / Lines::kTermsApart)};
-    done_ = lines.count < left ? done_ + lines.count : 0;
-    if (lines.count == left && ++run_ == runs.count) {
+    Lines lines{start + done_ * kLineBytes, min(left, room), 1, runs.stride};
+    if (done_ == 0 && left < room) lines.runs = min(int(room) / int(left), runs.count - run_);
+    done_ = left > room ? done_ + room : 0;
+    if (done_ == 0) run_ += lines.runs;
+    if (run_ == runs.count) {
       run_ = 0;
       ++next_;
     }

@@ -64,8 +64,13 @@ class Tile {
   // The same, and meanwhile brings these lines into the L2 cache.
   template <class A, class B>
   TW_INLINE void accumulate(Index begin, Index end, const A& a, const B& b, Lines lines) {
-    for (Index line = 0; line < lines.count; ++line, begin += Lines::kTermsApart) {
+    for (Index line = 0; lines.runs > 0; begin += Lines::kTermsApart) {
       prefetch<2>(lines.first + line * kLineBytes);
+      if (++line == lines.length) {
+        line = 0;
+        lines.first += lines.stride;
+        --lines.runs;
+      }
       accumulate(
           0, Lines::kTermsApart, [&](Index i, Index k) TW_INLINE_LAMBDA { return a(i, begin + k); },
           [&](Index k, Index j) TW_INLINE_LAMBDA { return b(begin + k, j); });
