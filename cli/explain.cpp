@@ -11,7 +11,8 @@ namespace {
 
 void print_explanation(const Job& job, const Selection& selection) {
   fmt::print("{}\n  from {}; count {}; {:.3g} GFLOP; device {} ({})\n", text(job.problem),
-             job.place, job.count, flops(job.problem) / 1e9, selection.device, selection.cpu_isa);
+             job.place, job.count, flops(job.problem) / 1e9, selection.device,
+             selection.architecture);
   for (const Candidate& candidate : selection.candidates) {
     fmt::print("  {} {:<18} {}", &candidate == selection.winner() ? '*' : ' ',
                candidate.solver->name, candidate.reason.empty() ? "chosen" : candidate.reason);

@@ -6,6 +6,8 @@
 #include "commands.h"
 #include "core/text.h"
 #include "cpu/instruction_sets.h"
+#include "gpu/code_objects.h"
+#include "gpu/discovery.h"
 #include "terminal.h"
 
 namespace tw::cli {
@@ -34,8 +36,30 @@ Json describe_cpu(const cpu::Device& device) {
           {"isas_available", available}};
 }
 
+Json describe_gpus() {
+  const gpu::Discovery& found = gpu::discover();
+  Json report = {{"targets_built", gpu::built_targets()}, {"devices", Json::array()}};
+  report["runtime"] = found.runtime ? Json(found.runtime->name()) : Json();
+  report["library"] = found.runtime ? Json(found.runtime->path()) : Json();
+  report["reason"] = found.runtime ? Json() : Json(found.why_none);
+  for (const auto& device : found.devices) {
+    const gpu::DeviceProperties& properties = device->properties();
+    const std::string reason = device->why_unusable();
+    report["devices"].push_back({{"device", concat("gpu:", device->index())},
+                                 {"name", properties.name},
+                                 {"architecture", properties.architecture},
+                                 {"compute_units", properties.compute_units},
+                                 {"memory", properties.memory_bytes},
+                                 {"target", reason.empty() ? Json(device->target()) : Json()},
+                                 {"capabilities", device->capabilities()},
+                                 {"reason", reason.empty() ? Json() : Json(reason)}});
+  }
+  return report;
+}
+
 Json describe(const Context& context) {
-  Json report = {{"version", TW_VERSION_TEXT}, {"cpu", describe_cpu(context.cpu())}};
+  Json report = {
+      {"version", TW_VERSION_TEXT}, {"cpu", describe_cpu(context.cpu())}, {"gpu", describe_gpus()}};
   for (const Solver& solver : solver_list()) {
     report["solvers"].push_back({{"name", solver.name},
                                  {"op", solver.op},
@@ -58,6 +82,25 @@ std::string plain(const Json& value) {
   return value.is_string() ? printable(value.get<std::string>()) : value.dump();
 }
 
+void print_gpus(const Json& gpu) {
+  if (gpu["devices"].empty()) {
+    fmt::print("GPU: none; {}\n", plain(gpu["reason"]));
+  } else {
+    fmt::print("GPU: through {} ({})\n", plain(gpu["runtime"]), plain(gpu["library"]));
+  }
+  for (const Json& device : gpu["devices"]) {
+    fmt::print("  {}: {}, {}, {} compute units, {}\n", plain(device["device"]),
+               plain(device["name"]), plain(device["architecture"]), plain(device["compute_units"]),
+               format_bytes(device["memory"].get<double>()));
+    if (device["reason"].is_null()) {
+      fmt::print("    code for {}: {}\n", plain(device["target"]), plain(device["capabilities"]));
+    } else {
+      fmt::print("    not usable: {}\n", plain(device["reason"]));
+    }
+  }
+  if (!gpu["targets_built"].empty()) fmt::print("  built: {}\n", plain(gpu["targets_built"]));
+}
+
 }  // namespace
 
 Status info(const Options& options) {
@@ -71,7 +114,8 @@ Status info(const Options& options) {
              plain(cpu["threads"]));
   fmt::print("  instruction set in use: {}\n  available: {}\n  built: {}\n", plain(cpu["isa"]),
              plain(cpu["isas_available"]), plain(cpu["isas_built"]));
-  fmt::print("GPU: this is a CPU-only build\n\nSolvers\n");
+  print_gpus(report["gpu"]);
+  fmt::print("\nSolvers\n");
   for (const Json& solver : report["solvers"]) {
     fmt::print("  {:<10} {:<18} family {}{}\n", plain(solver["op"]), plain(solver["name"]),
                plain(solver["family"]), solver["general"].get<bool>() ? ", general" : "");

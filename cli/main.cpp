@@ -5,6 +5,8 @@
 
 #include "commands.h"
 #include "core/error.h"
+#include "core/log.h"
+#include "gpu/discovery.h"
 #include "terminal.h"
 
 namespace tw::cli {
@@ -25,6 +27,16 @@ void add_settings(CLI::App& app, Context& context) {
     option->group(concat(setting.group, " settings"))->type_name(upper(setting.type));
     option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
     if (setting.type == "switch") option->expected(0)->default_str("on");
+  }
+}
+
+// The command has no tensors to go by, so `auto` means the first GPU that this build can use.
+void resolve_device(Context& context) {
+  if (context.settings().device != "auto") return;
+  for (const auto& device : gpu::discover().devices) {
+    const std::string name = concat("gpu:", device->index()), reason = device->why_unusable();
+    if (reason.empty()) return context.set("device", name);
+    warn_once(context.settings(), concat(name, " is not used: ", reason));
   }
 }
 
@@ -56,6 +68,7 @@ Status dispatch(int argc, char** argv) {
     return app.exit(error) == 0 ? Status::kOk : Status::kBadInput;
   }
   if (*info_command) return info(options);
+  resolve_device(options.context);
   return (*run_command ? run : explain)(read_workload(inputs), options);
 }
 

@@ -8,6 +8,7 @@
 
 #include "available_memory.h"
 #include "core/error.h"
+#include "gpu/mirror.h"
 #include "reference/check.h"
 #include "reference/trial_data.h"
 #include "select/plan.h"
@@ -21,47 +22,65 @@ constexpr double kReferenceMultiplyAdds = 2e7;
 constexpr double kTimingMs = 200;
 constexpr size_t kMostRepeats = 100;
 
-void require_memory(const Problem& problem) {
-  const double needed = TrialData::bytes_needed(problem), available = available_memory();
+void require_memory(const Problem& problem, double available, std::string_view kind) {
+  const double needed = TrialData::bytes_needed(problem);
   if (needed <= available) return;
-  throw Error(Fault::kOutOfMemory,
-              fmt::format("too large for memory: its tensors need {} ({:.0f} bytes), and {} is "
-                          "available",
-                          format_bytes(needed), needed, format_bytes(available)));
+  throw Error(
+      Fault::kOutOfMemory,
+      fmt::format("too large for {}: its tensors need {} ({:.0f} bytes), and {} is available", kind,
+                  format_bytes(needed), needed, format_bytes(available)));
 }
 
-double time_ms(const Plan& plan, const TrialData& data) {
+template <class Run>
+double time_ms(const Run& run) {
   const auto start = std::chrono::steady_clock::now();
-  plan.run(data.buffers());
+  run();
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
       .count();
 }
 
-double median_ms(const Plan& plan, const TrialData& data, size_t repeats) {
+template <class Run>
+double median_ms(const Run& run, size_t repeats) {
   std::vector<double> times;
   double total = 0;
   do {
-    total += times.emplace_back(time_ms(plan, data));
+    total += times.emplace_back(time_ms(run));
   } while (repeats > 0 ? times.size() < repeats : total < kTimingMs && times.size() < kMostRepeats);
   std::ranges::sort(times);
   return times[(times.size() - 1) / 2];
 }
 
+// Leaves the result in `data`. On a GPU, the time is from the launch to its end, without the
+// copies.
+double run_and_time(const Plan& plan, const TrialData& data, size_t repeats) {
+  const gpu::Device* gpu = plan.selection().gpu;
+  if (!gpu) return median_ms([&] { plan.run(data.buffers()); }, repeats);
+  const gpu::Mirror mirror(*gpu, operands(plan.problem()), data.buffers(), plan.workspace());
+  mirror.upload_outputs();
+  const double ms = median_ms(
+      [&] {
+        plan.run(mirror.buffers(), mirror.queue());
+        mirror.wait();
+      },
+      repeats);
+  mirror.copy_back();
+  return ms;
+}
+
 }  // namespace
 
 Trial run_trial(const Problem& problem, const Context& context, int repeats) {
-  require_memory(problem);
-  const Plan plan(problem, context);
+  require_memory(problem, available_memory(), "memory");
+  const gpu::Device* gpu = select_solver(problem, context).gpu;
+  if (gpu) require_memory(problem, volume(gpu->properties().memory_bytes), "the GPU's memory");
+  const Plan plan(problem, context, gpu ? Location(gpu->index()) : Location());
   Trial trial;
   reference::Comparison comparison;
   // A result with too few values to average over is repeated on fresh data.
   for (Index round = 0; round < reference::kEnoughValues; ++round) {
     const TrialData data(problem, round);
-    if (round == 0) {
-      trial.ms = median_ms(plan, data, repeats);
-    } else {
-      plan.run(data.buffers());
-    }
+    const double ms = run_and_time(plan, data, round == 0 ? repeats : 1);
+    if (round == 0) trial.ms = ms;
     if (!data.outputs_exactly_written()) trial.fault = "the output has NaN or unwritten elements";
     reference::compare(problem, data.buffers(), kReferenceMultiplyAdds, comparison);
     const Index values = comparison.output.count();

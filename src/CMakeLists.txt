@@ -16,8 +16,11 @@ endif()
 list(TRANSFORM instruction_sets REPLACE ".+" "$<TARGET_OBJECTS:tilewave_kernels_\\0>"
      OUTPUT_VARIABLE kernel_objects)
 
-file(GLOB internal_sources CONFIGURE_DEPENDS core/*.cpp cpu/*.cpp select/*.cpp)
-add_library(tilewave_internal STATIC ${internal_sources} ${kernel_objects})
+tilewave_embed_gpu_code()
+
+file(GLOB internal_sources CONFIGURE_DEPENDS core/*.cpp cpu/*.cpp gpu/*.cpp select/*.cpp)
+add_library(tilewave_internal STATIC ${internal_sources} ${kernel_objects}
+            $<TARGET_OBJECTS:tilewave_code_objects>)
 target_include_directories(tilewave_internal PUBLIC .)
 target_link_libraries(tilewave_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 

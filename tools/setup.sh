@@ -48,6 +48,36 @@ need_python() {
   touch "$venv/complete"
 }
 
+# The targets of this machine's GPUs, from the kernel's drivers, so that no runtime is needed.
+present_gpus() {
+  local version
+  while read -r _ version; do
+    ((version == 0)) ||
+      printf 'gfx%d%x%x\n' $((version / 10000)) $((version / 100 % 100)) $((version % 100))
+  done < <(grep -hs '^gfx_target_version' /sys/class/kfd/kfd/topology/nodes/*/properties)
+  [[ ! -e /dev/nvidiactl ]] || echo sm_80
+}
+
+# Takes the newest clang on offer, unless ROCm's is there. With none, the build is CPU-only.
+need_gpu_compiler() {
+  command -v dpkg-query >/dev/null || return 0
+  [[ ! -x ${ROCM_PATH:-/opt/rocm}/llvm/bin/amdclang++ ]] || return 0
+  local version versions=(22 21 20 19)
+  for version in "${versions[@]}"; do
+    if is_installed "clang-$version" && is_installed "lld-$version"; then
+      need_packages "llvm-$version"
+      return
+    fi
+  done
+  apt_get update || true
+  for version in "${versions[@]}"; do
+    if [[ $(apt-cache policy "clang-$version") == *Candidate:\ [0-9]* ]]; then
+      need_packages "clang-$version" "lld-$version" "llvm-$version"
+      return
+    fi
+  done
+}
+
 # build FOLDER TARGETS [CMAKE_FLAG...]
 build() {
   local folder=$root/build/$1 targets log
@@ -56,7 +86,7 @@ build() {
   need_packages g++ cmake ninja-build ccache libcli11-dev libfmt-dev nlohmann-json3-dev libgtest-dev
   local -x CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
   local flags=(-G Ninja -DTILEWAVE_BUILD_TESTS=ON "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG"
-    "-DCMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true)" "$@")
+    "-DCMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true)" -DTILEWAVE_GPU_TARGETS= "$@")
   if [[ $(cat "$folder/flags" 2>/dev/null) != "$root ${flags[*]}" ]]; then
     rm -f "$folder/CMakeCache.txt"
     log=$(cmake -S "$root" -B "$folder" "${flags[@]}") || { echo "$log"; return 1; }
@@ -65,12 +95,36 @@ build() {
   ninja -C "$folder" "${targets[@]}" | sed -u '/^ninja: \(Entering\|no work\)/d'
 }
 
-# Builds the targets, and puts the command and the Python package on this shell's paths.
+# build_release TARGETS [GPU_TARGET...]
+# GPU targets add up, so that one command never takes away code that a running one needs.
+build_release() {
+  local targets=$1 list=$root/build/release/gpu-targets gpus
+  shift
+  mkdir -p "${list%/*}"
+  # The driver compiles sm_80's PTX for any later NVIDIA GPU.
+  gpus=$({ cat "$list" 2>/dev/null; present_gpus; printf '%s\n' "$@"; } |
+    sed '/^$/d; s/^sm_.*/sm_80/' | sort -u)
+  [[ -z $gpus ]] || need_gpu_compiler
+  echo "$gpus" >"$list"
+  build release "$targets" "-DTILEWAVE_GPU_TARGETS=${gpus//$'\n'/;}"
+}
+
+# Takes the arguments of build_release, and puts the command and the package on this shell's paths.
 prepare() {
   quietly need_python
-  quietly build release "$*"
-  local link=$root/python/tilewave/libtilewave.so
+  quietly build_release "$@"
+local link=$root/python/tilewave/libtilewave.so
   [[ -L $link ]] || ln -sfn ../../build/release/lib/libtilewave.so "$link"
   export PATH=$root/build/release/bin:$venv/bin:$PATH
   export PYTHONPATH=$root/python${PYTHONPATH:+:$PYTHONPATH}
+}
+
+# emulated ARCHITECTURES CMD...
+emulated() {
+  local runtime=hip
+  [[ $1 != sm_* ]] || runtime=cuda
+  local -x EMULATED_GPU=$1
+  local -x LD_LIBRARY_PATH=$root/build/release/emulator/$runtime${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  shift
+  "$@"
 }

@@ -28,7 +28,8 @@ enum {
   TW_INVALID_ARGUMENT = 1,
   TW_UNSUPPORTED = 2, /* The problem is valid, but no solver can run it with these settings. */
   TW_OUT_OF_MEMORY = 3,
-  TW_INTERNAL_ERROR = 4
+  TW_INTERNAL_ERROR = 4,
+  TW_DEVICE_ERROR = 5 /* The GPU or its runtime failed. */
 };
 
 /* The loaded library's TW_VERSION. */
@@ -41,6 +42,11 @@ TW_API const char* tw_last_error(void);
 typedef int32_t tw_dtype;
 enum { TW_F32 = 0, TW_F16 = 1, TW_BF16 = 2, TW_BOOL = 3 /* One byte; for masks. */ };
 
+/* Where a tensor's memory is. GPUs are numbered as HIP or CUDA numbers them. */
+typedef int32_t tw_device;
+#define TW_HOST 0
+#define TW_GPU(index) ((index) + 1)
+
 /* A shape in memory. Data comes at run time, as the address of element (0, ..., 0). */
 typedef struct tw_tensor {
   size_t struct_size;
@@ -48,6 +54,8 @@ typedef struct tw_tensor {
   int32_t rank;
   const int64_t* sizes;
   const int64_t* strides; /* In elements, of any sign. NULL means contiguous. */
+  tw_device device;       /* The same for all of a problem's tensors. */
+  int32_t reserved;       /* Zero. */
 } tw_tensor;
 
 /* ---- Contexts ---- */
@@ -84,7 +92,8 @@ TW_API tw_status tw_context_share_openmp(tw_context* context, const char* librar
 typedef struct tw_plan tw_plan;
 
 TW_API void tw_plan_destroy(tw_plan* plan);
-/* The bytes of workspace that each concurrent run needs. If 0, the workspace may be NULL. */
+/* The bytes of workspace that each concurrent run needs, where the tensors are and aligned to 16.
+ * If 0, the workspace may be NULL. */
 TW_API size_t tw_plan_workspace(const tw_plan* plan);
 /* One JSON object: solver, device, precision, and why other solvers lost. The plan owns it. */
 TW_API const char* tw_plan_record(const tw_plan* plan);
@@ -92,7 +101,8 @@ TW_API const char* tw_plan_record(const tw_plan* plan);
 /* Each operation has three functions:
  *   tw_*_output_sizes  fills `sizes`, which needs room for the output's rank; it ignores `output`
  *   tw_*_plan          makes a plan
- *   tw_*_run           runs it; the CPU ignores `stream`, and has finished when it returns */
+ *   tw_*_run           runs it. GPU tensors: queues the work on `stream`, a hipStream_t or
+ * CUstream, and does not wait. Host tensors: ignores `stream`, and finishes the work */
 
 /* ---- Convolution in 1, 2 or 3 dimensions ---- */
 

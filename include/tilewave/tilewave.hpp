@@ -45,6 +45,7 @@ struct Tensor {
   tw_dtype dtype = TW_F32;
   Sizes sizes{};
   Sizes strides{};  // Empty means contiguous.
+  tw_device device = TW_HOST;
 
   std::int64_t elements() const {
     std::int64_t count = 1;
@@ -111,9 +112,13 @@ class Plan {
   class View {
    public:
     explicit View(const Tensor& tensor)
-        : tensor_{sizeof(tw_tensor), tensor.dtype, static_cast<std::int32_t>(tensor.sizes.size()),
+        : tensor_{sizeof(tw_tensor),
+                  tensor.dtype,
+                  static_cast<std::int32_t>(tensor.sizes.size()),
                   tensor.sizes.data(),
-                  detail::optional_array(tensor.strides, tensor.sizes.size(), "strides")} {}
+                  detail::optional_array(tensor.strides, tensor.sizes.size(), "strides"),
+                  tensor.device,
+                  0} {}
     explicit View(const std::optional<Tensor>& tensor) {
       if (tensor) *this = View(*tensor);
     }
@@ -156,8 +161,9 @@ class ConvPlan : public Plan {
     problem.pad_before = detail::optional_array(conv.pad_before, axes, "pad_before");
     problem.pad_after = detail::optional_array(conv.pad_after, axes, "pad_after");
     problem.groups = conv.groups;
-    create(context, problem, conv.output, {conv.input.dtype, conv.input.sizes},
-           tw_conv_output_sizes, tw_conv_plan);
+    create(context, problem, conv.output,
+           {conv.input.dtype, conv.input.sizes, {}, conv.input.device}, tw_conv_output_sizes,
+           tw_conv_plan);
   }
 
   void run(const void* input, const void* weight, const void* bias, void* output,
@@ -177,8 +183,8 @@ class MatmulPlan : public Plan {
     problem.b = b.get();
     problem.bias = bias.get();
     const Tensor& longer = matmul.a.sizes.size() > matmul.b.sizes.size() ? matmul.a : matmul.b;
-    create(context, problem, matmul.output, {matmul.a.dtype, longer.sizes}, tw_matmul_output_sizes,
-           tw_matmul_plan);
+    create(context, problem, matmul.output, {matmul.a.dtype, longer.sizes, {}, matmul.a.device},
+           tw_matmul_output_sizes, tw_matmul_plan);
   }
 
   void run(const void* a, const void* b, const void* bias, void* output, void* workspace = nullptr,
@@ -203,7 +209,8 @@ class AttentionPlan : public Plan {
     problem.scale = attention.scale ? &*attention.scale : nullptr;
     problem.causal = attention.causal ? 1 : 0;
     problem.align = attention.align;
-    create(context, problem, attention.output, {attention.q.dtype, attention.q.sizes},
+    create(context, problem, attention.output,
+           {attention.q.dtype, attention.q.sizes, {}, attention.q.device},
            tw_attention_output_sizes, tw_attention_plan);
   }
 

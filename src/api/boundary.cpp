@@ -22,6 +22,7 @@ tw_status current_failure() noexcept {
   } catch (const Error& error) {
     if (error.fault() == Fault::kInvalid) return fail(TW_INVALID_ARGUMENT, error.what());
     if (error.fault() == Fault::kUnsupported) return fail(TW_UNSUPPORTED, error.what());
+    if (error.fault() == Fault::kDevice) return fail(TW_DEVICE_ERROR, error.what());
     return fail(TW_OUT_OF_MEMORY, error.what());
   } catch (const std::bad_alloc&) {
     return fail(TW_OUT_OF_MEMORY, "out of memory");
@@ -42,6 +43,10 @@ Tensor read_tensor(const tw_tensor* pointer, std::string_view what) {
   if (given.rank < 0 || given.rank > kMaxRank) {
     throw invalid(what, ": rank ", given.rank, " is not between 0 and ", kMaxRank);
   }
+  if (given.device < TW_HOST)
+    throw invalid(what, ": device ", given.device, " is neither TW_HOST nor a TW_GPU");
+  if (given.reserved != 0)
+    throw unsupported(what, ": sets a field that is newer than this library");
   if (given.rank > 0 && !given.sizes) throw invalid(what, ": sizes is null");
   Tensor tensor =
       Tensor::contiguous(DType(given.dtype), {given.sizes, given.sizes + given.rank}, what);

@@ -46,6 +46,28 @@ AttentionProblem inputs(const tw_attention_problem& given) {
   return attention;
 }
 
+// Each lists a problem's tensors in the order of its slots.
+auto tensors(const tw_conv_problem& p) { return std::array{p.input, p.weight, p.bias, p.output}; }
+auto tensors(const tw_matmul_problem& p) { return std::array{p.a, p.b, p.bias, p.output}; }
+auto tensors(const tw_attention_problem& p) {
+  return std::array{p.q, p.k, p.v, p.bias, p.output, p.lse};
+}
+
+Location location(std::span<const tw_tensor* const> given, const Operands& operands) {
+  const auto device = [&](size_t slot) {
+    return read_struct(given[slot], operands[slot].name).device;
+  };
+  const auto place = [&](size_t slot) {
+    return device(slot) == TW_HOST ? concat("the host") : concat("gpu:", device(slot) - 1);
+  };
+  for (size_t slot = 1; slot < given.size(); ++slot) {
+    if (!given[slot] || device(slot) == device(0)) continue;
+    throw invalid(operands[slot].name, ": is on ", place(slot), ", but ", operands[0].name,
+                  " is on ", place(0));
+  }
+  return device(0) == TW_HOST ? Location() : Location(device(0) - 1);
+}
+
 template <class... Pointers>
 Buffers slots(Pointers... pointers) {
   return {static_cast<std::byte*>(const_cast<void*>(static_cast<const void*>(pointers)))...};
@@ -74,18 +96,19 @@ tw_status make_plan(const tw_context* context, const Given* pointer, tw_plan** p
     auto problem = inputs(given);
     problem.output = read_tensor(given.output, "output");
     problem.validate();
-    *plan = new tw_plan{Plan(std::move(problem), *context)};
+    const Location where = location(tensors(given), problem.operands());
+    *plan = new tw_plan{Plan(std::move(problem), *context, where)};
   });
 }
 
 template <class P, class Data>
-tw_status run(const tw_plan* handle, const Data* data) {
+tw_status run(const tw_plan* handle, const Data* data, void* workspace, void* stream) {
   return guarded([&] {
     const Plan& plan = required(handle, "plan")->plan;
     if (op(plan.problem()) != P::kOp) {
       throw invalid("plan: is for ", op(plan.problem()), ", not ", P::kOp);
     }
-    plan.run(buffers(read_struct(data, "data")));
+    plan.run(buffers(read_struct(data, "data")), {static_cast<std::byte*>(workspace), stream});
   });
 }
 
@@ -94,9 +117,7 @@ tw_status run(const tw_plan* handle, const Data* data) {
 
 void tw_plan_destroy(tw_plan* plan) { delete plan; }
 
-size_t tw_plan_workspace(const tw_plan* plan) {
-  return plan ? plan->plan.configuration().workspace : 0;
-}
+size_t tw_plan_workspace(const tw_plan* plan) { return plan ? plan->plan.workspace() : 0; }
 
 const char* tw_plan_record(const tw_plan* plan) { return plan ? plan->record.c_str() : "null"; }
 
@@ -108,9 +129,9 @@ tw_status tw_conv_plan(const tw_context* context, const tw_conv_problem* problem
   return tw::api::make_plan(context, problem, plan);
 }
 
-tw_status tw_conv_run(const tw_plan* plan, const tw_conv_data* data, void* /*workspace*/,
-                      void* /*stream*/) {
-  return tw::api::run<tw::ConvProblem>(plan, data);
+tw_status tw_conv_run(const tw_plan* plan, const tw_conv_data* data, void* workspace,
+                      void* stream) {
+  return tw::api::run<tw::ConvProblem>(plan, data, workspace, stream);
 }
 
 tw_status tw_matmul_output_sizes(const tw_matmul_problem* problem, int64_t* sizes) {
@@ -122,9 +143,9 @@ tw_status tw_matmul_plan(const tw_context* context, const tw_matmul_problem* pro
   return tw::api::make_plan(context, problem, plan);
 }
 
-tw_status tw_matmul_run(const tw_plan* plan, const tw_matmul_data* data, void* /*workspace*/,
-                        void* /*stream*/) {
-  return tw::api::run<tw::MatmulProblem>(plan, data);
+tw_status tw_matmul_run(const tw_plan* plan, const tw_matmul_data* data, void* workspace,
+                        void* stream) {
+  return tw::api::run<tw::MatmulProblem>(plan, data, workspace, stream);
 }
 
 tw_status tw_attention_output_sizes(const tw_attention_problem* problem, int64_t* sizes) {
@@ -136,7 +157,7 @@ tw_status tw_attention_plan(const tw_context* context, const tw_attention_proble
   return tw::api::make_plan(context, problem, plan);
 }
 
-tw_status tw_attention_run(const tw_plan* plan, const tw_attention_data* data, void* /*workspace*/,
-                           void* /*stream*/) {
-  return tw::api::run<tw::AttentionProblem>(plan, data);
+tw_status tw_attention_run(const tw_plan* plan, const tw_attention_data* data, void* workspace,
+                           void* stream) {
+  return tw::api::run<tw::AttentionProblem>(plan, data, workspace, stream);
 }

@@ -12,6 +12,7 @@ enum class Fault {
   kInvalid,      // The input is wrong.
   kUnsupported,  // The input makes sense, but this build cannot serve it.
   kOutOfMemory,
+  kDevice,  // The GPU or its runtime failed.
 };
 
 class Error : public std::runtime_error {

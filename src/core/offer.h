@@ -10,6 +10,18 @@
 
 namespace tw {
 
+// The product of counts, which may be too large for an Index.
+template <class... Counts>
+double volume(Counts... counts) {
+  return (static_cast<double>(counts) * ...);
+}
+
+// What a run is given besides its tensors. The CPU has no streams.
+struct Queue {
+  std::byte* workspace = nullptr;
+  void* stream = nullptr;
+};
+
 // One way in which a solver can run the problem.
 struct Configuration {
   std::string name;
@@ -20,7 +32,7 @@ struct Configuration {
   // Acquires what `run` needs, once the configuration is chosen.
   std::function<void()> prepare;
   // Allocates nothing, and may be called from several threads at once.
-  std::function<void(const Buffers&)> run;
+  std::function<void(const Buffers&, const Queue&)> run;
 };
 
 struct Offer {

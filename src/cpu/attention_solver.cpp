@@ -81,8 +81,8 @@ Offer fused_attention(const AttentionProblem& attention, const Device& device) {
   const double cycles =
       device.multiply_cycles(attention.flops() / 2) * idle_lanes * 1.15 + copies * 0.7;
   const auto make_run = [&](const Threads& threads) {
-    return [plan = FusedAttention(attention, *device.kernels, threads.count()),
-            threads](const Buffers& buffers) {
+    return [plan = FusedAttention(attention, *device.kernels, threads.count()), threads](
+               const Buffers& buffers, const Queue& /*queue*/) {
       threads.parallel_for(
           plan.tasks(), [&](Index task, std::byte* scratch) { plan.run(task, buffers, scratch); });
     };

@@ -153,7 +153,7 @@ Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device) {
   ImplicitGemm plan(conv, *device.kernels);
   const auto make_run = [&](const Threads& threads) {
     plan.cut_for(threads.count());
-    return [plan, threads](const Buffers& buffers) {
+    return [plan, threads](const Buffers& buffers, const Queue& /*queue*/) {
       threads.parallel_for(
           plan.tasks(), [&](Index task, std::byte* scratch) { plan.run(task, buffers, scratch); });
     };

@@ -125,7 +125,7 @@ class Oriented {
         concat(name, suffix_), precision, volume(p_.count()) * (cycles + kTaskCycles),
         [&](const Threads& threads) {
           const Blocks blocks = cut(p_, max(row_unit, 1), kernels_.tile_columns, threads.count());
-          return [p = p_, kernel, blocks, threads](const Buffers& buffers) {
+          return [p = p_, kernel, blocks, threads](const Buffers& buffers, const Queue& /*queue*/) {
             run_product(p, kernel, blocks, threads, buffers);
           };
         }));

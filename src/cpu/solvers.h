@@ -12,12 +12,6 @@
 
 namespace tw::cpu {
 
-// The product of counts, which may be too large for an Index.
-template <class... Counts>
-double volume(Counts... counts) {
-  return (static_cast<double>(counts) * ...);
-}
-
 struct Device {
   const Kernels* kernels;
   Threads threads;

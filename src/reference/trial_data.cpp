@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
-#include <cstring>
-#include <utility>
+
+#include "core/elements.h"
 
 namespace tw::reference {
 namespace {
@@ -29,35 +28,6 @@ class RandomNormal {
  private:
   std::uint64_t state_;
 };
-
-// Calls visit(address) for each distinct element, roughly in memory order.
-template <class Visit>
-void for_each_element(const Tensor& tensor, std::byte* origin, const Visit& visit) {
-  if (tensor.elements() == 0) return;
-  std::vector<std::pair<Index, Index>> axes;  // Stride in bytes, and size.
-  for (Index axis = 0; axis < tensor.rank(); ++axis) {
-    if (tensor.strides[axis] == 0) continue;
-    axes.emplace_back(std::abs(tensor.byte_stride(axis)), tensor.sizes[axis]);
-  }
-  std::sort(axes.begin(), axes.end());
-  std::pair<Index, Index> inner = {size_of(tensor.dtype), 1};
-  auto outer = axes.begin();
-  for (; outer != axes.end() && (inner.second == 1 || outer->first == inner.first * inner.second);
-       ++outer) {
-    inner = {inner.second == 1 ? outer->first : inner.first, inner.second * outer->second};
-  }
-  Index runs = 1;
-  for (auto axis = outer; axis != axes.end(); ++axis) runs *= axis->second;
-
-  for (Index run = 0; run < runs; ++run) {
-    std::byte* start = origin + tensor.lowest_offset() * size_of(tensor.dtype);
-    Index rest = run;
-    for (auto axis = outer; axis != axes.end(); ++axis) {
-      start += take_digit(rest, axis->second) * axis->first;
-    }
-    for (Index i = 0; i < inner.second; ++i) visit(start + i * inner.first);
-  }
-}
 
 bool is_poison(const std::byte* element, DType dtype) {
   return std::all_of(element, element + size_of(dtype), [](std::byte b) { return b == kPoison; });

@@ -4,11 +4,13 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "gpu/mirror.h"
 
 namespace tw {
 
-Plan::Plan(Problem problem, const Context& context)
-    : selection_(select_solver(std::move(problem), context)) {
+Plan::Plan(Problem problem, const Context& context, Location tensors)
+    : selection_(select_solver(std::move(problem), context, tensors)),
+      copies_(selection_.gpu && !tensors) {
   const Settings& settings = context.settings();
   const std::string line = text(selection_.problem);
   log_problem(settings, line);
@@ -18,7 +20,7 @@ Plan::Plan(Problem problem, const Context& context)
   configuration().prepare();
 }
 
-void Plan::run(Buffers buffers) const {
+void Plan::run(Buffers buffers, const Queue& queue) const {
   const Operands all = operands(problem());
   bool has_output = false;
   for (size_t slot = 0; slot < all.size(); ++slot) {
@@ -30,13 +32,26 @@ void Plan::run(Buffers buffers) const {
       continue;
     }
     if (!buffers[slot]) throw invalid(name, ": the data pointer is null");
+    if (selection_.gpu && !copies_ &&
+        reinterpret_cast<uintptr_t>(buffers[slot]) % size_of(tensor->dtype) != 0) {
+      throw invalid(name, ": on a GPU, the data must be aligned to its element's size");
+    }
     has_output |= is_output;
     for (size_t earlier = 0; is_output && earlier < slot; ++earlier) {
       if (buffers[earlier] != buffers[slot]) continue;
       throw invalid(name, ": shares its memory with ", all[earlier].name);
     }
   }
-  if (has_output) configuration().run(buffers);
+  if (!has_output) return;
+  if (workspace() > 0 &&
+      (!queue.workspace || reinterpret_cast<uintptr_t>(queue.workspace) % 16 != 0)) {
+    throw invalid("workspace: the plan needs ", workspace(), " bytes, aligned to 16");
+  }
+  if (!copies_) return configuration().run(buffers, queue);
+
+  const gpu::Mirror mirror(*selection_.gpu, all, buffers, configuration().workspace);
+  configuration().run(mirror.buffers(), mirror.queue());
+  mirror.copy_back();
 }
 
 }  // namespace tw

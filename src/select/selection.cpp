@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/error.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "gpu/discovery.h"
 
 namespace tw {
 namespace {
@@ -79,21 +81,36 @@ void describe(JsonObject& json, const Candidate* candidate) {
   json.add("estimated_ms", configuration ? Json(candidate->estimated_ms()) : Json());
 }
 
+Location where_to_run(const Settings& settings, Location tensors) {
+  if (settings.device == "auto") return tensors;
+  Location chosen;
+  if (settings.device != "cpu") chosen = parse_integer(settings.device.substr(4), "device");
+  if (tensors && tensors != chosen) {
+    throw invalid("device: is set to ", settings.device, ", but the tensors are on gpu:", *tensors);
+  }
+  return chosen;
+}
+
 }  // namespace
 
-Selection select_solver(Problem problem, const Context& context) {
+Selection select_solver(Problem problem, const Context& context, Location tensors) {
   const Settings& settings = context.settings();
-  const cpu::Device device = context.cpu();
-  Selection selection{std::move(problem), "cpu", device.kernels->name, {}, {}};
-  if (settings.device.starts_with("gpu")) {
-    selection.device = settings.device;
-    selection.failure = concat("device: ", settings.device,
-                               " needs a GPU back end, which this "
-                               "build does not have");
-    return selection;
+  const cpu::Device cpu = context.cpu();
+  Selection selection{std::move(problem), "cpu", cpu.kernels->name, nullptr, {}, {}};
+  if (const Location gpu = where_to_run(settings, tensors)) {
+    selection.device = concat("gpu:", *gpu);
+    selection.architecture.clear();
+    try {
+      selection.gpu = &gpu::usable_device(*gpu);
+    } catch (const Error& error) {
+      selection.failure = error.what();
+      return selection;
+    }
+    selection.architecture = selection.gpu->target();
   }
+  const AnyDevice device = selection.gpu ? AnyDevice(selection.gpu) : AnyDevice(cpu);
   for (const Solver& solver : solver_list()) {
-    if (solver.op != op(selection.problem)) continue;
+    if (!solver.serves(selection.problem, device)) continue;
     selection.candidates.push_back(
         consider(solver, solver.offer(selection.problem, device), settings));
   }
@@ -117,7 +134,7 @@ std::string Selection::record() const {
   }
   json.add("flops", flops(problem));
   json.add("device", device);
-  json.add("cpu_isa", cpu_isa);
+  json.add(device == "cpu" ? "cpu_isa" : "gpu_target", architecture);
   describe(json, winner());
   if (!failure.empty()) json.add("reason", failure);
 

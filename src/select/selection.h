@@ -10,6 +10,9 @@
 
 namespace tw {
 
+// Where a problem's tensors are: the number of a GPU, or nothing for host memory.
+using Location = std::optional<Index>;
+
 struct Candidate {
   const Solver* solver;
   std::optional<Configuration> configuration;  // Its fastest; absent if it does not apply.
@@ -21,7 +24,8 @@ struct Candidate {
 struct Selection {
   Problem problem;
   std::string device;
-  std::string cpu_isa;
+  std::string architecture;  // The instruction set, or the GPU code's target.
+  const gpu::Device* gpu = nullptr;
   std::vector<Candidate> candidates;
   std::string failure;  // Why no solver can run; empty if one can.
 
@@ -29,6 +33,6 @@ struct Selection {
   std::string record() const;  // One JSON object.
 };
 
-Selection select_solver(Problem problem, const Context& context);
+Selection select_solver(Problem problem, const Context& context, Location tensors = {});
 
 }  // namespace tw

@@ -10,8 +10,11 @@ namespace {
 // The settings accept all five names, whichever of them this build has a solver for.
 constexpr std::string_view kConvFamilies[] = {"implicit_gemm", "gemm", "direct", "winograd", "fft"};
 
-template <class P, Offer (*Solve)(const P&, const cpu::Device&)>
-Offer forward_on_floats(const Problem& problem, const cpu::Device& device) {
+template <class P, auto Solve>
+constexpr bool kOnGpu = std::is_invocable_v<decltype(Solve), const P&, const gpu::Device&>;
+
+template <class P, auto Solve>
+Offer forward_on_floats(const Problem& problem, const AnyDevice& device) {
   const P& p = std::get<P>(problem);
   if (!is_float(p.dtype())) {
     return Offer::refuse(concat("takes f32, f16 and bf16, not ", name(p.dtype())));
@@ -22,12 +25,16 @@ Offer forward_on_floats(const Problem& problem, const cpu::Device& device) {
   if constexpr (std::is_same_v<P, ConvProblem>) {
     if (p.transposed) return Offer::refuse("does not run transposed convolution");
   }
-  return Solve(p, device);
+  if constexpr (kOnGpu<P, Solve>) {
+    return Solve(p, *std::get<const gpu::Device*>(device));
+  } else {
+    return Solve(p, std::get<cpu::Device>(device));
+  }
 }
 
-template <class P, Offer (*Solve)(const P&, const cpu::Device&)>
+template <class P, auto Solve>
 constexpr Solver solver(std::string_view name, std::string_view family, bool general) {
-  return {name, P::kOp, family, general, forward_on_floats<P, Solve>};
+  return {name, P::kOp, family, kOnGpu<P, Solve>, general, forward_on_floats<P, Solve>};
 }
 
 constexpr bool kGeneral = true, kSpecialised = false;
@@ -38,6 +45,11 @@ constexpr Solver kSolvers[] = {
     solver<MatmulProblem, cpu::tiled_matmul>("cpu_tiled", "tiled", kGeneral),
     solver<MatmulProblem, cpu::few_rows_matmul>("cpu_few_rows", "few_rows", kSpecialised),
     solver<AttentionProblem, cpu::fused_attention>("cpu_fused", "fused", kGeneral),
+    // On a tie the earlier wins, and a plain product has the lighter main loop.
+    solver<ConvProblem, gpu::gemm_conv>("gpu_gemm", "gemm", kSpecialised),
+    solver<ConvProblem, gpu::implicit_gemm_conv>("gpu_implicit_gemm", "implicit_gemm", kGeneral),
+    solver<MatmulProblem, gpu::tiled_matmul>("gpu_tiled", "tiled", kGeneral),
+    solver<AttentionProblem, gpu::fused_attention>("gpu_fused", "fused", kGeneral),
 };
 
 }  // namespace

@@ -3,20 +3,28 @@
 
 #include <span>
 #include <string_view>
+#include <variant>
 
 #include "core/offer.h"
 #include "core/problem.h"
 #include "cpu/solvers.h"
+#include "gpu/solvers.h"
 
 namespace tw {
+
+using AnyDevice = std::variant<cpu::Device, const gpu::Device*>;
 
 struct Solver {
   std::string_view name;
   std::string_view op;
   std::string_view family;
+  bool on_gpu;
   bool general;  // Takes every size and layout, and runs if the settings leave nothing else.
-  Offer (*offer)(const Problem& problem, const cpu::Device& device);
+  Offer (*offer)(const Problem& problem, const AnyDevice& device);
 
+  bool serves(const Problem& problem, const AnyDevice& device) const {
+    return op == tw::op(problem) && on_gpu != std::holds_alternative<cpu::Device>(device);
+  }
   bool answers_to(std::string_view word) const { return word == name || word == family; }
 };
 

@@ -89,7 +89,7 @@ class CApi : public testing::Test {
   tilewave::Context context_;
   tw_plan* plan_ = nullptr;
   int64_t sizes_[2] = {2, 2};
-  tw_tensor tensor_{sizeof tensor_, TW_F32, 2, sizes_, nullptr};
+  tw_tensor tensor_{sizeof tensor_, TW_F32, 2, sizes_, nullptr, TW_HOST, 0};
   tw_matmul_problem problem_{sizeof problem_, &tensor_, &tensor_, nullptr, &tensor_};
 };
 

@@ -19,10 +19,12 @@ struct Way {
 
 struct Backend {
   std::string name;
+  bool is_gpu;
   std::function<std::vector<Way>(const Problem&)> ways;
 };
 
-// Every instruction set that this processor runs, and AVX-512's shape where it can be emulated.
+// Every instruction set that this processor runs, AVX-512's shape where it can be emulated, and
+// every GPU, real or emulated.
 std::vector<Backend> backends();
 
 // Declares a suite whose tests take a Backend.

@@ -17,8 +17,11 @@ void expect_both_layouts_match(const Backend& backend, const std::string& fields
 }
 
 TEST_P(Conv, RandomProblemsMatch) {
-  RandomProblems random(2);
-  for (int i = 0; i < 120; ++i) expect_matches(GetParam(), random.conv());
+  for (const Index unit : {1, 8}) {
+    RandomProblems random(2, unit);
+    for (int i = 0; i < (GetParam().is_gpu ? 25 : 120); ++i)
+      expect_matches(GetParam(), random.conv());
+  }
 }
 
 TEST_P(Conv, LayersOfSeveralBlocksMatch) {

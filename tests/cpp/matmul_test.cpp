@@ -11,8 +11,11 @@ TW_ON_EVERY_BACKEND(Matmul);
 using enum MatmulProblem::Slot;
 
 TEST_P(Matmul, RandomProblemsMatch) {
-  RandomProblems random(1);
-  for (int i = 0; i < 80; ++i) expect_matches(GetParam(), random.matmul());
+  for (const Index unit : {1, 8}) {
+    RandomProblems random(1, unit);
+    for (int i = 0; i < (GetParam().is_gpu ? 25 : 80); ++i)
+      expect_matches(GetParam(), random.matmul());
+  }
 }
 
 TEST_P(Matmul, SizesBesideEveryBlockEdgeMatch) {

@@ -1,5 +1,6 @@
 #include "random_problems.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "core/problem.h"
@@ -13,25 +14,29 @@ std::string RandomProblems::pick(std::initializer_list<const char*> words) {
   return words.begin()[between(0, std::ssize(words) - 1)];
 }
 
-std::string RandomProblems::strides(const std::string& name, const Sizes& sizes) {
+std::string RandomProblems::strides(const std::string& name, const Sizes& sizes,
+                                    bool channels_last) {
   if (!one_in(3)) return "";
   Sizes order(sizes.size()), steps(sizes.size());
   std::iota(order.rbegin(), order.rend(), 0);
-  for (Index i = std::ssize(order) - 1; i > 0 && !one_in(4); --i) {
-    std::swap(order[i], order[between(0, i)]);
+  for (Index i = std::ssize(order) - 1; i > (unit_ > 1 ? 1 : 0) && !one_in(4); --i) {
+    std::swap(order[i], order[between(unit_ > 1 ? 1 : 0, i)]);
   }
   const bool is_output = name == "output" || name == "lse";
-  Index step = one_in(4) ? between(2, 3) : 1;
+  if (unit_ > 1 && sizes.size() > 2 && channels_last)
+    std::rotate(order.begin(), std::ranges::find(order, 1), order.end());
+  Index step = unit_ == 1 && one_in(4) ? between(2, 3) : 1;
   for (const Index axis : order) {
     steps[axis] = one_in(8) ? -step : step;
     if (!is_output && one_in(12)) steps[axis] = 0;
-    step = step * sizes[axis] + (one_in(2) ? between(1, 5) : 0);
+    step = step * sizes[axis] + (one_in(2) ? unit_ * between(1, 5) : 0);
   }
   return concat(" ", name, "_strides=", steps);
 }
 
 std::string RandomProblems::matmul() {
-  const Index m = size(150), n = size(150), k = size(one_in(4) ? 1200 : 100);
+  const Index m = one_in(2) ? size(150) : units(150), n = units(150),
+              k = units(one_in(4) ? 1200 : 100);
   Sizes batch(between(0, 2));
   for (Index& count : batch) count = between(1, 3);
   const auto matrices = [&](Index rows, Index columns) {
@@ -50,7 +55,7 @@ std::string RandomProblems::matmul() {
 
 std::string RandomProblems::conv() {
   const Index axes = between(1, 3), groups = one_in(3) ? between(2, 4) : 1;
-  const Index channels = size(axes == 3 ? 24 : 72), filters = size(72 / groups);
+  const Index channels = units(axes == 3 ? 24 : 72), filters = units(72 / groups);
   const bool pointwise = one_in(5);
   Sizes input = {between(1, 3), groups * channels}, weight = {groups * filters, channels};
   Sizes stride, dilation;
@@ -67,19 +72,19 @@ std::string RandomProblems::conv() {
   line += concat(" input=", input, " weight=", weight, " stride=", stride, " dilation=", dilation,
                  " pad=", join(pads, "x"), " groups=", groups);
   for (const char* name : {" input", " weight", " output"}) {
-    line += concat(name, "_layout=", pick({"nchw", "nhwc"}));
+    line += concat(name, "_layout=", unit_ > 1 && !one_in(4) ? "nhwc" : pick({"nchw", "nhwc"}));
   }
   const Sizes output = std::get<ConvProblem>(parse_problem(line)).output.sizes;
   if (one_in(2)) line += " bias" + strides("bias", {weight[0]});
-  line += strides("input", input);
-  line += strides("weight", weight);
-  return line + strides("output", output);
+  line += strides("input", input, true);
+  line += strides("weight", weight, true);
+  return line + strides("output", output, true);
 }
 
 std::string RandomProblems::attention() {
   const Index batch = between(1, 2), kv_heads = between(1, 2), heads = kv_heads * between(1, 3);
-  const Index queries = size(140), keys = size(300), width = size(one_in(6) ? 512 : 96);
-  const Index value_width = one_in(3) ? size(160) : width;
+  const Index queries = size(140), keys = size(300), width = units(one_in(4) ? 512 : 96);
+  const Index value_width = one_in(3) ? units(300) : width;
   const Sizes q = {batch, queries, heads, width}, k = {batch, keys, kv_heads, width};
   const Sizes v = {batch, keys, kv_heads, value_width};
   std::string line = "attention dtype=" + pick({"f32", "f16", "bf16"});

@@ -11,7 +11,8 @@ namespace tw::test {
 
 class RandomProblems {
  public:
-  explicit RandomProblems(std::uint64_t seed) : random_(seed) {}
+  // With a unit of 8, the sizes and strides that matter keep 16-byte chunks aligned.
+  explicit RandomProblems(std::uint64_t seed, Index unit = 1) : random_(seed), unit_(unit) {}
 
   std::string matmul();
   std::string conv();
@@ -21,11 +22,13 @@ class RandomProblems {
   Index between(Index low, Index high) { return low + Index(random_() % (high - low + 1)); }
   bool one_in(Index count) { return between(1, count) == 1; }
   Index size(Index most);  // Small sizes are as likely as large ones.
+  Index units(Index most) { return round_up(size(most), unit_); }
   std::string pick(std::initializer_list<const char*> words);
   // Often nothing; else axes in any order, with gaps, reversed, or for an input broadcast.
-  std::string strides(const std::string& name, const Sizes& sizes);
+  std::string strides(const std::string& name, const Sizes& sizes, bool channels_last = false);
 
   std::mt19937_64 random_;
+  Index unit_;
 };
 
 }  // namespace tw::test

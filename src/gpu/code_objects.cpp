@@ -1,0 +1,70 @@
+#include "gpu/code_objects.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+
+namespace tw::gpu {
+namespace {
+
+// The architectures that each generic target serves, by the start of their names.
+constexpr std::pair<std::string_view, std::string_view> kGenericTargets[] = {
+    {"gfx942", "gfx9-4-generic"}, {"gfx950", "gfx9-4-generic"}, {"gfx103", "gfx10-3-generic"},
+    {"gfx110", "gfx11-generic"},  {"gfx115", "gfx11-generic"},  {"gfx120", "gfx12-generic"},
+};
+
+// The driver compiles PTX for any later NVIDIA GPU.
+bool runs_ptx(std::string_view architecture, std::string_view target) {
+  return architecture.starts_with("sm_") && target.starts_with("sm_") &&
+         parse_integer(architecture.substr(3), "architecture") >=
+             parse_integer(target.substr(3), "target");
+}
+
+}  // namespace
+
+std::vector<std::string> CodeObject::capabilities() const {
+  constexpr std::string_view kSymbol = "tw_capabilities__";
+  const size_t at = image.find(kSymbol);
+  if (at == std::string_view::npos) return {};
+  std::string_view rest = image.substr(at + kSymbol.size());
+  rest = rest.substr(0, rest.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_"));
+  std::vector<std::string> declared;
+  while (!rest.empty()) {
+    const std::string& word = declared.emplace_back(rest.substr(0, rest.find("__")));
+    rest.remove_prefix(std::min(word.size() + 2, rest.size()));
+  }
+  return declared;
+}
+
+std::vector<std::string_view> built_targets() {
+  std::vector<std::string_view> targets;
+  for (const CodeObject& object : code_objects()) {
+    if (std::ranges::count(targets, object.target) == 0) targets.push_back(object.target);
+  }
+  return targets;
+}
+
+std::vector<std::string_view> targets_for(std::string_view architecture) {
+  std::vector<std::string_view> found;
+  for (const std::string_view target : built_targets()) {
+    const bool is_generic = std::ranges::any_of(kGenericTargets, [&](const auto& pair) {
+      return architecture.starts_with(pair.first) && target == pair.second;
+    });
+    if (target == architecture) {
+      found.insert(found.begin(), target);
+    } else if (is_generic || runs_ptx(architecture, target)) {
+      found.push_back(target);
+    }
+  }
+  return found;
+}
+
+const CodeObject& code_object(std::string_view target, std::string_view op) {
+  for (const CodeObject& object : code_objects()) {
+    if (object.target == target && object.op == op) return object;
+  }
+  throw unsupported("this build has no ", op, " code for ", target);
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,28 @@
+// The GPU code that the build embedded: one code object for each target and operation.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tw::gpu {
+
+struct CodeObject {
+  std::string_view target;  // As in gfx1151, gfx11-generic or sm_80.
+  std::string_view op;
+  std::string_view image;  // ELF, or PTX followed by a null character.
+
+  // What the code declares that it can do, as in "matrix_f16".
+  std::vector<std::string> capabilities() const;
+};
+
+std::span<const CodeObject> code_objects();
+std::vector<std::string_view> built_targets();
+
+// The built targets that can run on this architecture, the best first.
+std::vector<std::string_view> targets_for(std::string_view architecture);
+
+const CodeObject& code_object(std::string_view target, std::string_view op);
+
+}  // namespace tw::gpu

@@ -1,0 +1,93 @@
+#include "gpu/device.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <utility>
+
+#include "core/error.h"
+#include "gpu/code_objects.h"
+#include "gpu/kernels/arguments.h"
+
+namespace tw::gpu {
+
+Device::Device(const Runtime& runtime, int index, DeviceProperties properties)
+    : runtime_(runtime),
+      index_(index),
+      properties_(std::move(properties)),
+      targets_(targets_for(properties_.architecture)) {
+  properties_.compute_units = max(properties_.compute_units, 1);
+  if (!targets_.empty()) capabilities_ = code_object(target(), "matmul").capabilities();
+}
+
+std::string Device::why_unusable() const {
+  if (!targets_.empty()) return {};
+  return concat("this build has no code for ", properties_.architecture, ", only for ",
+                join(built_targets(), ", "));
+}
+
+bool Device::has(std::string_view capability) const {
+  return std::ranges::count(capabilities_, capability) > 0;
+}
+
+Runtime::Handle Device::load_module(std::string_view op) const {
+  std::vector<std::string> failures;
+  for (const std::string_view target : targets_) {
+    try {
+      Runtime::Handle module = nullptr;
+      runtime_.call(runtime_.load_module, &module, code_object(target, op).image.data());
+      return module;
+    } catch (const Error& error) {
+      if (error.fault() != Fault::kDevice) throw;
+      failures.push_back(concat("for ", target, ", ", error.what()));
+    }
+  }
+  throw Error(Fault::kDevice, concat("gpu:", index_, " (", properties_.architecture,
+                                     ") did not load the ", op, " code: ", join(failures, "; ")));
+}
+
+Device::Kernel Device::kernel(std::string_view op, const std::string& name) const {
+  const Scope scope(*this);
+  const std::lock_guard lock(mutex_);
+  auto module = modules_.find(op);
+  if (module == modules_.end()) module = modules_.emplace(op, load_module(op)).first;
+  Kernel kernel = nullptr;
+  runtime_.call(runtime_.find_kernel, &kernel, module->second, name.c_str());
+  return kernel;
+}
+
+void Device::launch(Kernel kernel, Index workgroups, void* arguments, void* stream) const {
+  runtime_.call(runtime_.launch, kernel, static_cast<unsigned>(workgroups), 1, 1, kThreads, 1, 1, 0,
+                stream, &arguments, nullptr);
+}
+
+Memory::Memory(const Device& device, Index bytes) : data_(nullptr, {&device}) {
+  if (bytes == 0) return;
+  const Device::Scope scope(device);
+  void* data = nullptr;
+  device.runtime().call(device.runtime().allocate, &data, bytes);
+  data_.reset(static_cast<std::byte*>(data));
+}
+
+void Memory::Release::operator()(std::byte* data) const noexcept {
+  try {
+    const Device::Scope scope(*device);
+    device->runtime().call(device->runtime().release, data);
+  } catch (const std::exception& error) {
+    // The result is already safe, and a destructor has no caller to tell.
+    std::fprintf(stderr, "tilewave: GPU memory was not freed: %s\n", error.what());
+  }
+}
+
+void Memory::upload(Index offset, const std::byte* from, Index bytes) const {
+  if (bytes == 0) return;
+  const Device::Scope scope(device());
+  device().runtime().call(device().runtime().upload, data() + offset, from, bytes);
+}
+
+void Memory::download(Index offset, std::byte* to, Index bytes) const {
+  if (bytes == 0) return;
+  const Device::Scope scope(device());
+  device().runtime().call(device().runtime().download, to, data() + offset, bytes);
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,93 @@
+#include "gpu/discovery.h"
+
+#include <dlfcn.h>
+
+#include "core/error.h"
+#include "gpu/code_objects.h"
+#include "gpu/libraries.h"
+
+namespace tw::gpu {
+namespace {
+
+struct RuntimeKind {
+  std::string_view name, library;
+  std::unique_ptr<Runtime> (*open)(void*, std::string);
+};
+
+constexpr RuntimeKind kKinds[] = {{"HIP", "libamdhip64.so", open_hip},
+                                  {"CUDA", "libcuda.so", open_cuda}};
+
+// Returns why it has no devices, or fills `found`. The library stays open either way, since
+// neither runtime can be unloaded safely.
+std::string try_runtime(const RuntimeKind& kind, const std::vector<std::string>& paths,
+                        Discovery& found) {
+  std::string reason = concat(kind.name, " is not installed (no ", kind.library, " was found)");
+  for (const std::string& path : paths) {
+    void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (!library && path.find('/') != std::string::npos)
+      reason = concat(kind.name, " did not load: ", dlerror());
+    if (!library) continue;
+    std::string where = loaded_library(kind.library);
+    try {
+      auto runtime = kind.open(library, where);
+      const std::vector<DeviceProperties> devices = runtime->start();
+      if (devices.empty()) return concat(kind.name, " (", where, ") sees no device");
+      for (const DeviceProperties& device : devices) {
+        found.devices.push_back(
+            std::make_unique<Device>(*runtime, std::ssize(found.devices), device));
+      }
+      found.runtime = std::move(runtime);
+      return {};
+    } catch (const Error& error) {
+      return concat(kind.name, " (", where, ") sees no device: ", error.what());
+    }
+  }
+  return reason;
+}
+
+Discovery search() {
+  Discovery found;
+  if (code_objects().empty()) {
+    found.why_none = "this is a CPU-only build";
+    return found;
+  }
+  // A runtime that the process has loaded owns the caller's tensors, so it comes before any other.
+  std::vector<std::string> reasons;
+  std::vector<const RuntimeKind*> not_loaded;
+  for (const RuntimeKind& kind : kKinds) {
+    const std::string path = loaded_library(kind.library);
+    if (path.empty()) {
+      not_loaded.push_back(&kind);
+    } else if (!found.runtime) {
+      reasons.push_back(try_runtime(kind, {path}, found));
+    }
+  }
+  for (const RuntimeKind* kind : not_loaded) {
+    if (!found.runtime)
+      reasons.push_back(try_runtime(*kind, installed_libraries(kind->library), found));
+  }
+  if (!found.runtime) found.why_none = join(reasons, "; ");
+  return found;
+}
+
+}  // namespace
+
+const Discovery& discover() {
+  // Never destroyed: the runtime may already have shut down when the process exits.
+  static const Discovery& found = *new Discovery(search());
+  return found;
+}
+
+const Device& usable_device(Index index) {
+  const Discovery& found = discover();
+  std::string reason = found.why_none;
+  if (reason.empty() && index >= std::ssize(found.devices)) {
+    reason = concat(found.runtime->name(), " sees only ", found.devices.size(),
+                    " GPU(s), numbered from 0");
+  }
+  if (reason.empty()) reason = found.devices[index]->why_unusable();
+  if (!reason.empty()) throw unsupported("device: gpu:", index, " is not available: ", reason);
+  return *found.devices[index];
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,103 @@
+#include "gpu/grid.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <utility>
+
+#include "core/text.h"
+
+namespace tw::gpu {
+namespace {
+
+// The estimates' machine, for one compute unit. They only rank configurations and size launches.
+constexpr double kMatrixFlops = 1.5e12, kFp32MatrixFlops = 4e11, kFmaFlops = 2e11;
+constexpr double kLaunchSeconds = 5e-6, kTaskSeconds = 1e-6, kUnitBytesPerSecond = 2e10;
+constexpr Index kTasksInFlight = 2;  // On each compute unit, to hide one another's waits.
+
+// A display driver resets the GPU after about two seconds. This leaves room for a GPU that is fifty
+// times slower than the estimate.
+constexpr double kLongestLaunchSeconds = 0.04;
+constexpr Index kLongestTaskSteps = 8192;
+constexpr Index kMostWorkgroups = Index{1} << 23;  // HIP counts a grid's threads in 32 bits.
+
+bool has_matrix_cores(const Device& device, DType dtype) {
+  return device.has(concat("matrix_", name(dtype)));
+}
+
+double unit_flops(const Device& device, DType dtype) {
+  if (!has_matrix_cores(device, dtype)) return kFmaFlops;
+  return dtype == DType::kF32 ? kFp32MatrixFlops : kMatrixFlops;
+}
+
+Index task_slots(const Device& device) {
+  return kTasksInFlight * device.properties().compute_units;
+}
+
+}  // namespace
+
+// With shift = ⌈log₂ value⌉, the quotient is exact for every dividend below 2⁶³.
+Divisor divisor(Index value) {
+  const auto positive = static_cast<std::uint64_t>(max(value, 1));
+  const auto shift = static_cast<int>(std::bit_width(positive - 1));
+  const __uint128_t multiplier = ((__uint128_t{1} << (63 + shift)) + positive - 1) / positive;
+  return {max(value, 1), static_cast<std::uint64_t>(multiplier), shift};
+}
+
+DType precision(const Device& device, DType dtype) {
+  return has_matrix_cores(device, dtype) ? dtype : DType::kF32;
+}
+
+Index useful_splits(const Device& device, const Work& work, Index least_steps) {
+  const Index to_fill =
+      min(ceil_div(task_slots(device), max(work.tiles, 1)), work.steps / least_steps);
+  return max(max(to_fill, ceil_div(work.steps, kLongestTaskSteps)), 1);
+}
+
+Grid::Grid(const Device& device, DType dtype, Work work, Index splits)
+    : device_(&device),
+      work_(std::move(work)),
+      split_steps_(max(work_.steps / splits, 1)),
+      splits_(divisor(ceil_div(work_.steps, split_steps_))),
+      task_seconds_(kTaskSeconds + kTasksInFlight * volume(split_steps_, work_.step_flops) /
+                                       (unit_flops(device, dtype) * work_.efficiency)) {}
+
+Index Grid::workspace() const {
+  const double bytes = volume(work_.tiles, splits_.value, work_.partial_bytes);
+  return splits_.value == 1 ? 0 : static_cast<Index>(std::min(bytes, volume(kMaxElements)));
+}
+
+double Grid::seconds() const {
+  const auto rounds = [&](double tasks) {
+    return std::max(tasks / volume(task_slots(*device_)), 1.0);
+  };
+  double seconds = kLaunchSeconds + rounds(volume(work_.tiles, splits_.value)) * task_seconds_;
+  if (splits_.value > 1) {
+    seconds +=
+        kLaunchSeconds + rounds(volume(work_.tiles)) *
+                             volume(splits_.value, work_.partial_bytes, work_.partial_share) /
+                             kUnitBytesPerSecond;
+  }
+  // A task that might trip the watchdog runs only if max_workspace forbids the split.
+  return split_steps_ > 2 * kLongestTaskSteps ? 2 * seconds : seconds;
+}
+
+void Grid::run(Pass& pass, const Queue& queue) const {
+  const Device::Scope scope(*device_);
+  pass = {0, splits_, address(queue.workspace), false};
+  launch(pass, work_.tiles * splits_.value, queue.stream);
+  if (splits_.value == 1) return;
+  pass.merging = true;
+  launch(pass, work_.tiles, queue.stream);
+}
+
+void Grid::launch(Pass& pass, Index tasks, void* stream) const {
+  const auto rounds = static_cast<Index>(std::max(kLongestLaunchSeconds / task_seconds_, 1.0));
+  const Index slots = task_slots(*device_);
+  const Index each = even_block(tasks, min(rounds * slots, kMostWorkgroups), slots);
+  for (pass.first_task = 0; pass.first_task < tasks; pass.first_task += each) {
+    device_->launch(*kernel_, min(each, tasks - pass.first_task), &pass, stream);
+  }
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,86 @@
+// How a kernel's tasks are split and launched. The GPU solvers share it.
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <string>
+
+#include "core/offer.h"
+#include "gpu/device.h"
+#include "gpu/kernels/arguments.h"
+
+namespace tw::gpu {
+
+Divisor divisor(Index value);  // Zero counts as one.
+
+inline Address address(const std::byte* pointer) { return reinterpret_cast<Address>(pointer); }
+
+// Whether these strides or sizes in bytes, or these addresses, keep chunks aligned.
+template <class... Bytes>
+bool in_chunks(Bytes... bytes) {
+  return ((bytes % kChunkBytes == 0) && ...);
+}
+
+// The type in which the device multiplies this one: itself on matrix cores, and otherwise fp32.
+DType precision(const Device& device, DType dtype);
+
+// The work of one kernel on one problem.
+struct Work {
+  std::string_view op;
+  std::string kernel;
+  Index tiles = 0;           // Of the output.
+  Index steps = 0;           // In each tile's sum.
+  double step_flops = 0;     // Padding included.
+  double efficiency = 1;     // The kernel's speed beside that of the best.
+  Index partial_bytes = 0;   // Set aside for one split of one tile,
+  double partial_share = 1;  // and the share of them that it uses.
+};
+
+// The number of splits that fills the device, and keeps each task short. One if none is needed.
+Index useful_splits(const Device& device, const Work& work, Index least_steps);
+
+class Grid {
+ public:
+  Grid(const Device& device, DType dtype, Work work, Index splits);
+
+  Index split_steps() const { return split_steps_; }
+  Index workspace() const;
+  double seconds() const;
+
+  // Loads the kernel. Copies of a grid share it.
+  void prepare() const { *kernel_ = device_->kernel(work_.op, work_.kernel); }
+
+  // `pass` is the first member of the kernel's arguments.
+  void run(Pass& pass, const Queue& queue) const;
+
+ private:
+  void launch(Pass& pass, Index tasks, void* stream) const;
+
+  const Device* device_;
+  Work work_;
+  Index split_steps_;
+  Divisor splits_;
+  double task_seconds_;
+  std::shared_ptr<Device::Kernel> kernel_ = std::make_shared<Device::Kernel>();
+};
+
+// A configuration that runs `best` on data that suits it, and otherwise `any`, since the alignment
+// of the data is known only then. Each has a grid(), and run(buffers, queue).
+template <class Plan>
+Configuration configure(std::string_view name, DType precision, const Plan& best, const Plan& any) {
+  return {.name = std::string(name),
+          .precision = precision,
+          .seconds = best.grid().seconds(),
+          .workspace = max(best.grid().workspace(), any.grid().workspace()),
+          .prepare =
+              [first = best.grid(), second = any.grid()] {
+                first.prepare();
+                second.prepare();
+              },
+          .run =
+              [best, any](const Buffers& buffers, const Queue& queue) {
+                (best.suits(buffers) ? best : any).run(buffers, queue);
+              }};
+}
+
+}  // namespace tw::gpu

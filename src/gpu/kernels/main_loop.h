@@ -1,0 +1,42 @@
+// The tile main loop. Matmul, convolution and the scores of wide heads differ only in its sources.
+#pragma once
+
+#include "gpu/kernels/stage.h"
+
+namespace tw::gpu {
+
+template <class T, int Rows, int Columns, Fetch LeftFetch, Fetch RightFetch>
+struct OperandTiles {
+  SharedTile<LeftOrder<T>, Rows, kStepChunks, LeftFetch> left;
+  SharedTile<RightOrder, Columns, kStepChunks, RightFetch> right;
+};
+
+// Adds `steps` steps of left · rightᵀ to a wave's sums, which start at this row and column of the
+// workgroup's. advance() moves both sources on by a step.
+template <class WaveSums, class Tiles, class Left, class Right, class Advance>
+TW_INLINE void main_loop(WaveSums& sums, unsigned row, unsigned column, Tiles& tiles,
+                         const Left& left, const Right& right, int steps, const Advance& advance) {
+  using T = WaveSums::Element;
+  using M = Mma<T>;
+  Stage<T, decltype(tiles.left), Left> left_stage(left);
+  Stage<T, decltype(tiles.right), Right> right_stage(right);
+  left_stage.fetch(left);
+  right_stage.fetch(right);
+
+  for (int step = 0; step < steps; ++step) {
+    barrier();
+    left_stage.commit(tiles.left);
+    right_stage.commit(tiles.right);
+    advance();
+    left_stage.fetch(left);
+    right_stage.fetch(right);
+    keep_order();
+    barrier();
+    sums.accumulate(tiles.left, row, [&](int j, unsigned block, int part) {
+      return M::right(tiles.right.reader(column + j * M::kSide, block * M::kGroups), part);
+    });
+    keep_order();
+  }
+}
+
+}  // namespace tw::gpu

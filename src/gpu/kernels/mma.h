@@ -1,0 +1,49 @@
+// The target's Mma trait for each type, and the declaration of its capabilities.
+#pragma once
+
+#include "gpu/kernels/mma/fma.h"
+
+// The loader reads the capabilities from this symbol's name, which needs no call to the device and
+// is the same in ELF and in PTX. Two underscores come before each word.
+#if defined(__GFX12__)
+#include "gpu/kernels/mma/rdna4.h"
+#define TW_MMA_16 Rdna4Wmma
+#define TW_MMA_32 Fma
+#define TW_CAPABILITIES tw_capabilities__wmma__matrix_f16__matrix_bf16
+#elif defined(__GFX11__)
+#include "gpu/kernels/mma/rdna3.h"
+#define TW_MMA_16 Rdna3Wmma
+#define TW_MMA_32 Fma
+#define TW_CAPABILITIES tw_capabilities__wmma__matrix_f16__matrix_bf16
+#elif defined(__GFX9__)
+#include "gpu/kernels/mma/cdna.h"
+#define TW_MMA_16 CdnaMfma
+#define TW_MMA_32 CdnaMfma
+#define TW_CAPABILITIES tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32
+#elif defined(__NVPTX__)
+#include "gpu/kernels/mma/nvidia.h"
+#define TW_MMA_16 NvidiaMma
+#define TW_MMA_32 Fma
+#define TW_CAPABILITIES tw_capabilities__mma_sync__matrix_f16__matrix_bf16
+#else
+#define TW_MMA_16 Fma
+#define TW_MMA_32 Fma
+#define TW_CAPABILITIES tw_capabilities__fma
+#endif
+
+extern "C" {
+__attribute__((used)) TW_GLOBAL int TW_CAPABILITIES;
+}
+
+namespace tw::gpu {
+
+template <class T>
+struct Mma : TW_MMA_16<T> {};
+template <>
+struct Mma<F32> : TW_MMA_32<F32> {};
+
+constexpr int kWaves = kThreads / Mma<F16>::kWave;  // In a workgroup.
+
+TW_INLINE unsigned wave_index() { return uniform(thread_index() / Mma<F16>::kWave); }
+
+}  // namespace tw::gpu

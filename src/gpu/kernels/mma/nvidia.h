@@ -1,0 +1,27 @@
+// NVIDIA sm_80 and later: mma.sync m16n8k16. It computes the transpose of two tiles at once: its
+// sixteen rows are two tiles of our right operand, and its eight columns one tile of our left.
+#pragma once
+
+#include "gpu/kernels/mma/lanes.h"
+
+namespace tw::gpu {
+
+template <class T>
+struct NvidiaMma : Lanes<32, 8> {
+  template <int Tiles>
+  TW_INLINE static void multiply(Sums (&sums)[Tiles], Chunk a, const Chunk (&b)[Tiles]) {
+    static_assert(Tiles % 2 == 0);
+    TW_UNROLL for (int word = 0; word < 4; word += 2) {
+      TW_UNROLL for (int j = 0; j < Tiles; j += 2) {
+        float d[] = {sums[j][0], sums[j][1], sums[j + 1][0], sums[j + 1][1]};
+        mma_m16n8k16<__is_same(T, Bf16)>(
+            d, {b[j][word], b[j + 1][word], b[j][word + 1], b[j + 1][word + 1]},
+            {a[word], a[word + 1]});
+        sums[j] = Sums{d[0], d[1]};
+        sums[j + 1] = Sums{d[2], d[3]};
+      }
+    }
+  }
+};
+
+}  // namespace tw::gpu

@@ -1,0 +1,46 @@
+// RDNA 3 and 3.5: WMMA 16×16×16. Both groups of lanes hold all sixteen terms of a row.
+#pragma once
+
+#include "gpu/kernels/mma/lanes.h"
+
+namespace tw::gpu {
+
+template <class T>
+struct Rdna3Wmma : Lanes<32, 16> {
+  using Left = Vector<Word, 8>;
+  using Right = Left;
+  static constexpr unsigned kRowsByGroup = 1, kRowsBySum = 2;
+
+  TW_INLINE static Left join(Chunk low, Chunk high) {
+    return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
+  }
+  TW_INLINE static Left left(const auto& read, int /*step*/) {
+    return join(read(position(), 0), read(position(), 1));
+  }
+  TW_INLINE static Right right(const auto& read, int step) { return left(read, step); }
+
+  TW_INLINE static Right share(Chunk own, int /*step*/) {
+    Chunk other;
+    TW_UNROLL for (int i = 0; i < 4; ++i) {
+      other[i] = __builtin_amdgcn_permlanex16(own[i], own[i], 0x76543210, 0xfedcba98, false, true);
+    }
+    return group() == 0 ? join(own, other) : join(other, own);
+  }
+
+  template <int Tiles>
+  TW_INLINE static void multiply(Sums (&sums)[Tiles], Left a, const Right (&b)[Tiles]) {
+    using Halves = Vector<_Float16, 16>;
+    using Shorts = Vector<short, 16>;
+    TW_UNROLL for (int j = 0; j < Tiles; ++j) {
+      if constexpr (__is_same(T, F16)) {
+        sums[j] =
+            __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(as<Halves>(a), as<Halves>(b[j]), sums[j]);
+      } else {
+        sums[j] =
+            __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(as<Shorts>(a), as<Shorts>(b[j]), sums[j]);
+      }
+    }
+  }
+};
+
+}  // namespace tw::gpu

@@ -1,0 +1,26 @@
+// RDNA 4: WMMA 16×16×16, with eight terms in each lane.
+#pragma once
+
+#include "gpu/kernels/mma/lanes.h"
+
+namespace tw::gpu {
+
+template <class T>
+struct Rdna4Wmma : Lanes<32, 16> {
+  template <int Tiles>
+  TW_INLINE static void multiply(Sums (&sums)[Tiles], Chunk a, const Chunk (&b)[Tiles]) {
+    using Halves = Vector<_Float16, 8>;
+    using Shorts = Vector<short, 8>;
+    TW_UNROLL for (int j = 0; j < Tiles; ++j) {
+      if constexpr (__is_same(T, F16)) {
+        sums[j] = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(as<Halves>(a), as<Halves>(b[j]),
+                                                                   sums[j]);
+      } else {
+        sums[j] = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(as<Shorts>(a), as<Shorts>(b[j]),
+                                                                    sums[j]);
+      }
+    }
+  }
+};
+
+}  // namespace tw::gpu

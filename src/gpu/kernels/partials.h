@@ -1,0 +1,34 @@
+// The parts of a split sum. They are saved as the threads hold them, so they need no indexing.
+#pragma once
+
+#include "gpu/kernels/platform.h"
+
+namespace tw::gpu {
+
+// Which output tile, and which split of its sum, this workgroup has.
+struct SplitTask {
+  Index tile, split = 0;
+
+  TW_INLINE explicit SplitTask(const Pass& pass) : tile(pass.first_task + workgroup_index()) {
+    if (!pass.merging) split = take_digit(tile, pass.splits);
+  }
+};
+
+TW_INLINE bool saves_partials(const Pass& pass) { return pass.splits.value > 1 && !pass.merging; }
+
+// A thread's values in one task's part.
+class Partial {
+ public:
+  TW_INLINE Partial(const Pass& pass, Index tile, Index split, Index task_bytes)
+      : start_(pass.partials + (tile * pass.splits.value + split) * task_bytes +
+               4 * thread_index()) {}
+
+  TW_INLINE float get(int i) const { return load_global<float>(start_ + i * kStep); }
+  TW_INLINE void set(int i, float value) const { store_global(start_ + i * kStep, value); }
+
+ private:
+  static constexpr Index kStep = Index{4} * kThreads;
+  Address start_;
+};
+
+}  // namespace tw::gpu

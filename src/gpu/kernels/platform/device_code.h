@@ -1,0 +1,6 @@
+// The build includes this first. It makes every later function device code, so none needs marking.
+#pragma once
+
+#include <cstdint>
+
+#pragma clang force_cuda_host_device begin

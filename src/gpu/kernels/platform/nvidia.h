@@ -1,0 +1,49 @@
+// NVIDIA GPUs, through clang's builtins and PTX. No CUDA header or library is needed.
+#pragma once
+
+#include "gpu/kernels/platform/device.h"
+
+#define TW_KERNEL(name, Arguments, ...)                                     \
+  extern "C" __attribute__((global, launch_bounds(kThreads, 1))) void name( \
+      const Arguments arguments) {                                          \
+    (__VA_ARGS__(arguments)).run();                                         \
+  }
+
+namespace tw::gpu {
+
+TW_INLINE unsigned thread_index() {
+  const unsigned index = __nvvm_read_ptx_sreg_tid_x();
+  __builtin_assume(index < kThreads);
+  return index;
+}
+
+TW_INLINE unsigned workgroup_index() { return __nvvm_read_ptx_sreg_ctaid_x(); }
+TW_INLINE void barrier() { __syncthreads(); }
+
+TW_INLINE std::uint32_t shuffle(std::uint32_t word, unsigned lane) {
+  return __nvvm_shfl_sync_idx_i32(~0U, static_cast<int>(word), static_cast<int>(lane), 31);
+}
+
+TW_INLINE unsigned uniform(unsigned x) { return x; }
+TW_INLINE void keep_order() {}  // ptxas does the scheduling.
+TW_INLINE float exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
+TW_INLINE float log2(float x) { return __nvvm_lg2_approx_f(x); }
+
+// d += a b, with the registers in the order of the PTX manual.
+template <bool Bf16>
+TW_INLINE void mma_m16n8k16(float (&d)[4], const std::uint32_t (&a)[4],
+                            const std::uint32_t (&b)[2]) {
+#define TW_MMA(type)                                               \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
+      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])             \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (Bf16) {
+    TW_MMA("bf16");
+  } else {
+    TW_MMA("f16");
+  }
+#undef TW_MMA
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,150 @@
+// Carries an operand's tile from memory to LDS through registers, so that the loads of the next
+// tile are in flight while this one is multiplied.
+//
+// A source says where the tile's rows are:
+//   rows                  how many exist; the rest repeat the last, and reach no output
+//   row(i)                a Row, whose `start` is its first term's address. Asked for only once
+//   has(row), offset()    for the current step: false for a row of zeros; what to add to `start`
+//   terms()               how many of the step's terms exist; the rest are zero
+//   term_stride, rows_adjacent()
+#pragma once
+
+#include "gpu/kernels/tile.h"
+
+namespace tw::gpu {
+
+TW_INLINE Index magnitude(Index x) { return x < 0 ? -x : x; }
+
+// What most sources start from: some rows of a matrix, `count` terms at a time.
+struct MatrixSource {
+  struct Row {
+    Address start;
+  };
+
+  Address data;
+  Index row_stride, term_stride;
+  int rows;
+  Index terms_left, consumed = 0;
+
+  TW_INLINE Row row(int i) const { return {data + i * row_stride}; }
+  TW_INLINE static bool has(const Row& /*row*/) { return true; }
+  TW_INLINE Index offset() const { return consumed; }
+  TW_INLINE int terms() const { return static_cast<int>(min(terms_left, 1 << 20)); }
+  TW_INLINE bool rows_adjacent() const { return magnitude(row_stride) < magnitude(term_stride); }
+
+  TW_INLINE void advance(int count) {
+    consumed += count * term_stride;
+    terms_left -= count;
+  }
+};
+
+// A thread carries a few pieces. A piece is one chunk of a row; or, fetched along the rows, one
+// word of each of a chunk's worth of rows.
+template <class T, class Tile, class Source>
+class Stage {
+ public:
+  TW_INLINE explicit Stage(const Source& source) {
+    TW_UNROLL for (int p = 0; p < kPieces; ++p) {
+      const unsigned piece = (thread_index() + p * kThreads) % kAllPieces;
+      places_[p] = kTransposes ? place_words(piece) : place_chunk(piece, source);
+      const int row = kTransposes ? places_[p].row : Tile::Order::row(places_[p].row);
+      const int last = source.rows - (kTransposes ? kPerChunk<T> : 1);
+      rows_[p] = source.row(row < last ? row : last);
+      rows_[p].start += places_[p].term * term_stride(source);
+    }
+  }
+
+  TW_INLINE void fetch(const Source& source) {
+    TW_UNROLL for (int p = 0; p < kPieces; ++p) {
+      const Address start = rows_[p].start + source.offset();
+      const bool has_row = source.has(rows_[p]);
+      TW_UNROLL for (int i = 0; i < kLoads; ++i) {
+        const bool valid = has_row & (static_cast<int>(places_[p].term) < source.terms() - i);
+        const Address from = or_zeros(valid, start + i * term_stride(source));
+        if constexpr (kGathers) {
+          loaded_.elements[p][i] = load_global<typename T::Bits>(from);
+        } else {
+          loaded_.chunks[p][i] = load_global<Chunk>(from);
+        }
+      }
+    }
+  }
+
+  TW_INLINE void commit(Tile& tile) const {
+    if (kAllPieces < kThreads && thread_index() >= kAllPieces) return;
+    TW_UNROLL for (int p = 0; p < kPieces; ++p) {
+      const auto [row, term] = places_[p];
+      if constexpr (kTransposes) {
+        TW_UNROLL for (int i = 0; i < kPerChunk<T>; ++i) {
+          Chunk* to = tile.at(0, Tile::Order::slot(row + i), term / kPerChunk<T>);
+          store_shared(reinterpret_cast<Word*>(to) + term / kPerWord<T> % 4, transposed_word(p, i));
+        }
+      } else {
+        store_shared(tile.at(0, row, term / kPerChunk<T>), whole_chunk(p));
+      }
+    }
+  }
+
+ private:
+  static constexpr bool kTransposes = Tile::kFetch == Fetch::along_rows;
+  static constexpr bool kGathers = Tile::kFetch == Fetch::gather;
+  static constexpr int kLoads = kGathers ? kPerChunk<T> : kTransposes ? kPerWord<T> : 1;
+  static constexpr unsigned kAllPieces = Tile::kRows * Tile::kChunks / (kTransposes ? kLoads : 1);
+  static constexpr int kPieces = ceil_div(kAllPieces, kThreads);
+
+  // For a piece that is a chunk, `row` is its slot in the tile.
+  struct Place {
+    unsigned row, term;
+  };
+
+  TW_INLINE static Index term_stride(const Source& source) {
+    return Tile::kFetch == Fetch::along_terms ? kBytes<T> : source.term_stride;
+  }
+
+  // Four lanes read 64 consecutive bytes, and eight write two rows.
+  TW_INLINE static Place place_chunk(unsigned piece, const Source& source) {
+    if (kGathers && source.rows_adjacent()) {
+      return {piece % Tile::kRows, piece / Tile::kRows * kPerChunk<T>};
+    }
+    const unsigned chunk = piece % 4 + piece / 8 % (Tile::kChunks / 4) * 4;
+    return {piece / (2 * Tile::kChunks) * 2 + piece / 4 % 2, chunk * kPerChunk<T>};
+  }
+
+  // Four lanes read 64 consecutive bytes. 32 lanes write two chunks' words of four rows, and those
+  // two chunks are the pair whose XOR moves them to the banks that the four rows leave free.
+  TW_INLINE static Place place_words(unsigned piece) {
+    constexpr bool kNeighbours = Tile::Order::slot(kPerChunk<T>) == 4;
+    constexpr unsigned kRowGroups = Tile::kRows / (4 * kPerChunk<T>);
+    const unsigned near = piece / 16 % 2, far = piece / 32 % 2;
+    const unsigned chunk =
+        (kNeighbours ? near + 2 * far : 2 * near + far) + piece / 64 / kRowGroups * 4;
+    return {(piece % 4 + piece / 64 % kRowGroups * 4) * kPerChunk<T>,
+            chunk * kPerChunk<T> + piece / 4 % 4 * kPerWord<T>};
+  }
+
+  TW_INLINE Word transposed_word(int p, int i) const {
+    const Chunk* chunks = loaded_.chunks[p];
+    if constexpr (kPerWord<T> == 1) return chunks[0][i];
+    return pair_halves(chunks[0][i / 2], chunks[kLoads - 1][i / 2], i % 2);
+  }
+
+  // Elements are joined only now, since joining them waits for their loads.
+  TW_INLINE Chunk whole_chunk(int p) const {
+    if constexpr (kGathers) {
+      Vector<typename T::Bits, kLoads> elements;
+      TW_UNROLL for (int i = 0; i < kLoads; ++i) elements[i] = loaded_.elements[p][i];
+      return as<Chunk>(elements);
+    } else {
+      return loaded_.chunks[p][0];
+    }
+  }
+
+  Place places_[kPieces];
+  typename Source::Row rows_[kPieces];
+  struct {
+    Chunk chunks[kPieces][kGathers ? 1 : kLoads];
+    typename T::Bits elements[kPieces][kLoads];
+  } loaded_;
+};
+
+}  // namespace tw::gpu

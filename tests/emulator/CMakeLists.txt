@@ -1,0 +1,50 @@
+# A stand-in for HIP and for the CUDA driver, which runs host twins of the GPU kernels.
+set(folder ${PROJECT_BINARY_DIR}/emulator)
+# The fibres change stacks behind the sanitizers' backs, and the emulator has its own checks.
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "-Wall;-Wextra" LINK_OPTIONS "")
+
+add_library(emulated_gpu SHARED counters.cpp gpu.cpp instructions.cpp memory.cpp workgroup.cpp)
+target_compile_options(emulated_gpu PRIVATE -O3 -mavx2 -mfma)
+target_compile_definitions(emulated_gpu PRIVATE TW_TWIN_FOLDER="${folder}")
+target_link_libraries(emulated_gpu PRIVATE ${CMAKE_DL_LIBS})
+add_library(amdhip64 SHARED hip.cpp)
+add_library(cuda SHARED cuda.cpp)
+target_link_libraries(amdhip64 PRIVATE emulated_gpu)
+target_link_libraries(cuda PRIVATE emulated_gpu)
+set_target_properties(emulated_gpu amdhip64 cuda PROPERTIES CXX_VISIBILITY_PRESET default)
+set_target_properties(emulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder})
+set_target_properties(amdhip64 PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder}/hip SOVERSION 6)
+set_target_properties(cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder}/cuda SOVERSION 1)
+add_custom_target(emulator ALL DEPENDS amdhip64 cuda)
+
+list(APPEND kernel_headers ${CMAKE_CURRENT_SOURCE_DIR}/twin_platform.h
+     ${CMAKE_CURRENT_SOURCE_DIR}/hooks.h)
+
+# The twins of one family, chosen by the macro that clang defines for its targets.
+function(add_twins family pattern macro)
+  set(members ${gpu_targets})
+  list(FILTER members INCLUDE REGEX ${pattern})
+  if(NOT members)
+    return()
+  endif()
+  list(TRANSFORM gpu_operations REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/gpu/kernels/\\0.hip"
+       OUTPUT_VARIABLE sources)
+  foreach(source IN LISTS sources ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/broken.hip)
+    get_filename_component(name ${source} NAME_WE)
+    list(APPEND objects ${folder}/${name}.${family}.o)
+    tilewave_compile_kernels(${folder}/${name}.${family}.o ${source} -x c++ -O1 -fPIC
+      -mavx2 -mfma -mf16c -fno-exceptions -fno-strict-aliasing -fvisibility=hidden -D${macro}
+      -I${CMAKE_CURRENT_SOURCE_DIR} -DTW_PLATFORM_HEADER="twin_platform.h")
+  endforeach()
+  add_library(twins_${family} MODULE ${objects})
+  target_link_libraries(twins_${family} PRIVATE emulated_gpu)
+  set_target_properties(twins_${family} PROPERTIES
+    LINKER_LANGUAGE CXX LIBRARY_OUTPUT_DIRECTORY ${folder})
+  add_dependencies(emulator twins_${family})
+endfunction()
+
+add_twins(cdna ^gfx9 __GFX9__)
+add_twins(rdna2 ^gfx10 __GFX10__)
+add_twins(rdna3 ^gfx11 __GFX11__)
+add_twins(rdna4 ^gfx12 __GFX12__)
+add_twins(nvidia ^sm_ __NVPTX__)

@@ -1,0 +1,20 @@
+// The emulated device's memory, and the checks on each access to it.
+#pragma once
+
+#include <cstddef>
+
+namespace emulator {
+
+void add_allocation(const void* start, size_t bytes);
+bool remove_allocation(const void* start);
+bool is_allocated(const void* start, size_t bytes);
+size_t allocation_count();
+
+// The kernels' one device variable, which they may only read.
+void set_zero_words(const void* address);
+
+// At the start of a workgroup, and at each of its barriers.
+void reset_shared(size_t limit);
+void pass_barrier();
+
+}  // namespace emulator

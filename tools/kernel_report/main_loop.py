@@ -1,0 +1,77 @@
+"""Finds a kernel's main loop in its instructions, and counts what the loop issues."""
+
+from __future__ import annotations
+
+import heapq
+import re
+from collections.abc import Iterator
+
+from .code_object import Family, Instruction
+
+_MATRIX = ("v_wmma", "v_mfma")
+_TAKES_NO_SLOT = ("s_wait", "s_delay_alu", "s_clause")
+
+
+def is_matrix(instruction: Instruction) -> bool:
+    return instruction.name.startswith(_MATRIX)
+
+
+def issue_cycles(instruction: Instruction, family: Family) -> int:
+    """As if nothing overlapped, though scalar and memory instructions have ports of their own."""
+    if is_matrix(instruction):
+        return family.matrix_cycles
+    if instruction.name.startswith(_TAKES_NO_SLOT):
+        return 0
+    if instruction.name == "s_nop":
+        return (int(instruction.operands) + 1) * family.vector_cycles
+    return 1 if instruction.name.startswith("s_") else family.vector_cycles
+
+
+def _successors(code: list[Instruction], at: int) -> Iterator[int]:
+    jump = code[at].jump
+    if jump is not None:
+        yield jump
+    if code[at].name not in ("s_branch", "s_endpgm") and at + 1 < len(code):
+        yield at + 1
+
+
+def _cheapest_path(code: list[Instruction], family: Family, start: int, end: int) -> list[int]:
+    """Without its start."""
+    queue = [(0, following, start) for following in _successors(code, start)]
+    came_from: dict[int, int] = {}
+    while end not in came_from:
+        cost, at, before = heapq.heappop(queue)
+        if at not in came_from:
+            came_from[at] = before
+            for following in _successors(code, at):
+                heapq.heappush(queue, (cost + issue_cycles(code[at], family), following, at))
+    path = [end]
+    while came_from[path[-1]] != start:
+        path.append(came_from[path[-1]])
+    return path[::-1]
+
+
+def main_loop(code: list[Instruction], family: Family) -> list[Instruction]:
+    """The cheapest way round all the matrix instructions: a step with no edge and no mask. It ends
+    with the last of them."""
+    stops = [at for at, instruction in enumerate(code) if is_matrix(instruction)]
+    legs = zip([stops[-1], *stops], stops, strict=False)
+    return [code[at] for start, end in legs for at in _cheapest_path(code, family, start, end)]
+
+
+def matrix_share(loop: list[Instruction], family: Family) -> float:
+    matrix = sum(issue_cycles(each, family) for each in loop if is_matrix(each))
+    return matrix / sum(issue_cycles(each, family) for each in loop)
+
+
+def prefetches(loop: list[Instruction]) -> bool:
+    """Whether all global loads go out before the multiplies, and none is awaited until they end."""
+    loads = [at for at, each in enumerate(loop) if each.name.startswith("global_load")]
+    first_multiply = next(at for at, each in enumerate(loop) if is_matrix(each))
+    if not loads or loads[-1] > first_multiply:
+        return False
+    for each in loop[loads[-1] :]:
+        left = re.search(r"vmcnt\((\d+)\)|s_wait_loadcnt\w* (\w+)", f"{each.name} {each.operands}")
+        if left:
+            return False
+    return True
