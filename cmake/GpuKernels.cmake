@@ -90,6 +90,8 @@ function(tilewave_code_object result target operation)
     endif()
     set(flags -x hip --offload-device-only --no-gpu-bundle-output -nogpuinc -nogpulib
         --offload-arch=${target} -mcode-object-version=${version})
+    # Wide loads of the arguments would hold scalar registers, and spill. Chunks are vectors already.
+    list(APPEND flags -mllvm -amdgpu-load-store-vectorizer=0)
   endif()
   # A call would put the tiles in scratch memory, so everything is inlined.
   tilewave_compile_kernels(${output} ${PROJECT_SOURCE_DIR}/src/gpu/kernels/${operation}.hip ${flags}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Callable, Hashable
-from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from ._layout import ITEM_BYTES, Layout
@@ -22,14 +21,20 @@ class ArrayKind(Protocol):
         """Raises unless the array can be used. Returns it, or a copy if no strides describe it."""
 
     def signature(self, array: Any) -> Hashable:
-        """Equal for arrays of equal layout, and quicker to get."""
+        """Equal for arrays of equal layout and device, and quicker to get."""
 
     def layout(self, array: Any, name: str) -> Layout: ...
 
     def pointer(self, array: Any) -> int: ...
 
-    def allocator(self, layout: Layout, like: Any) -> Callable[[], Any]:
-        """Makes dense arrays of `like`'s type, or of float32 if the layout has that."""
+    def gpu(self, array: Any) -> int | None:
+        """The number of the GPU that holds it."""
+
+    def stream(self, gpu: int) -> int:
+        """The one on which the array's library is now queueing its work for this GPU."""
+
+    def allocator(self, layout: Layout, like: Any) -> Callable[[Any], Any]:
+        """Makes dense arrays on its argument's device, which is `like`'s."""
 
 
 def _supported(dtype: str, name: str) -> str:
@@ -61,8 +66,8 @@ class TorchTensors:
         torch = self._torch
         if not isinstance(array, torch.Tensor):
             raise _wrong_kind(array, name, "a PyTorch tensor, as the first argument is")
-        if not array.is_cpu:
-            raise ValueError(f"{name}: is on {array.device}, but this build runs on the CPU only")
+        if not (array.is_cpu or array.is_cuda):
+            raise ValueError(f"{name}: is on {array.device}, but must be on cpu or cuda")
         if array.layout is not torch.strided or array.is_nested:
             raise TypeError(f"{name}: is sparse or nested, but must be a dense tensor")
         if (array.requires_grad and torch.is_grad_enabled()) or self._has_tangent(array):
@@ -77,7 +82,7 @@ class TorchTensors:
         return in_forward_mode and self._forward_ad.unpack_dual(tensor).tangent is not None
 
     def signature(self, array: Any) -> Hashable:
-        return array.dtype, array.shape, array.stride()
+        return array.dtype, array.shape, array.stride(), array.get_device()
 
     def layout(self, array: Any, name: str) -> Layout:
         dtype = _supported(str(array.dtype).removeprefix("torch."), name)
@@ -87,13 +92,22 @@ class TorchTensors:
         address: int = array.data_ptr()
         return address
 
-    def allocator(self, layout: Layout, like: Any) -> Callable[[], Any]:
-        dtype = getattr(self._torch, layout.dtype)
-        empty = self._torch.empty_strided
-        allocate = partial(empty, layout.sizes, layout.strides, dtype=dtype, device=like.device)
-        if layout.bytes < 2 * _HUGE_PAGE:
+    def gpu(self, array: Any) -> int | None:
+        return None if array.is_cpu else int(array.get_device())
+
+    def stream(self, gpu: int) -> int:
+        handle: int = self._torch.cuda.current_stream(gpu).cuda_stream
+        return handle
+
+    def allocator(self, layout: Layout, like: Any) -> Callable[[Any], Any]:
+        sizes, strides, dtype = layout.sizes, layout.strides, getattr(self._torch, layout.dtype)
+
+        def allocate(beside: Any) -> Any:
+            return beside.new_empty_strided(sizes, strides, dtype=dtype)
+
+        if layout.bytes < 2 * _HUGE_PAGE or not like.is_cpu:
             return allocate
-        return lambda: _on_huge_pages(allocate())
+        return lambda beside: _on_huge_pages(allocate(beside))
 
 
 class NumpyArrays:
@@ -120,10 +134,16 @@ class NumpyArrays:
         address: int = array.ctypes.data
         return address
 
-    def allocator(self, layout: Layout, like: Any) -> Callable[[], Any]:
+    def gpu(self, array: Any) -> None:
+        return None
+
+    def stream(self, gpu: int) -> int:
+        return 0
+
+    def allocator(self, layout: Layout, like: Any) -> Callable[[Any], Any]:
         dtype = self._numpy.dtype("float32") if layout.dtype == "float32" else like.dtype
         strides = tuple(step * dtype.itemsize for step in layout.strides)
-        return partial(self._numpy.ndarray, layout.sizes, dtype, strides=strides)
+        return lambda _: self._numpy.ndarray(layout.sizes, dtype, strides=strides)
 
 
 _kinds: dict[type, ArrayKind] = {}

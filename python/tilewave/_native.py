@@ -22,7 +22,9 @@ def _struct(**fields: Any) -> Any:
 
 
 _Int64s = POINTER(c_int64)
-_Tensor = _struct(dtype=c_int32, rank=c_int32, sizes=_Int64s, strides=_Int64s)
+_Tensor = _struct(
+    dtype=c_int32, rank=c_int32, sizes=_Int64s, strides=_Int64s, device=c_int32, reserved=c_int32
+)
 
 try:
     _library = ctypes.CDLL(str(Path(__file__).with_name("libtilewave.so")))
@@ -44,6 +46,7 @@ _context_destroy = _function("tw_context_destroy", None, c_void_p)
 _context_set = _function("tw_context_set", c_int32, c_void_p, c_char_p, c_char_p)
 _share_openmp = _function("tw_context_share_openmp", c_int32, c_void_p, c_char_p, c_int)
 _plan_destroy = _function("tw_plan_destroy", None, c_void_p)
+_plan_workspace = _function("tw_plan_workspace", c_size_t, c_void_p)
 _plan_record = _function("tw_plan_record", c_char_p, c_void_p)
 
 
@@ -68,11 +71,13 @@ def _int64s(values: Sequence[int], name: str) -> Any:
     return (c_int64 * len(values))(*(_int64(value, name) for value in values))
 
 
-def _marshal(value: Layout | Sizes | float | None, name: str) -> Any:
+def _marshal(value: Layout | Sizes | float | None, name: str, gpu: int | None) -> Any:
     if isinstance(value, Layout):
         sizes, strides = _int64s(value.sizes, name), _int64s(value.strides, name)
-        size = ctypes.sizeof(_Tensor)
-        return ctypes.pointer(_Tensor(size, _DTYPES[value.dtype], value.rank, sizes, strides))
+        size, device = ctypes.sizeof(_Tensor), 0 if gpu is None else gpu + 1
+        return ctypes.pointer(
+            _Tensor(size, _DTYPES[value.dtype], value.rank, sizes, strides, device)
+        )
     if isinstance(value, tuple):
         return _int64s(value, name)
     if isinstance(value, float):
@@ -108,8 +113,8 @@ class Operation:
         self.plan = _function(f"tw_{name}_plan", c_int32, c_void_p, c_void_p, c_void_p)
         self._output_sizes = _function(f"tw_{name}_output_sizes", c_int32, c_void_p, _Int64s)
 
-    def problem(self, fields: dict[str, Any]) -> Any:
-        values = {name: _marshal(value, name) for name, value in fields.items()}
+    def problem(self, fields: dict[str, Any], gpu: int | None = None) -> Any:
+        values = {name: _marshal(value, name, gpu) for name, value in fields.items()}
         return self._problem(ctypes.sizeof(self._problem), **values)
 
     def output_sizes(self, fields: dict[str, Any], rank: int) -> Sizes:
@@ -119,12 +124,15 @@ class Operation:
 
 
 class Plan:
-    def __init__(self, operation: Operation, context: Context, fields: dict[str, Any]) -> None:
+    def __init__(
+        self, operation: Operation, context: Context, fields: dict[str, Any], gpu: int | None
+    ) -> None:
         self._handle = c_void_p()
         self._operation = operation
         self._data_size = ctypes.sizeof(operation.data)
-        problem = operation.problem(fields)
+        problem = operation.problem(fields, gpu)
         _check(operation.plan(context.handle, byref(problem), byref(self._handle)))
+        self.workspace: int = _plan_workspace(self._handle)
 
     def __del__(self, destroy: Any = _plan_destroy) -> None:
         destroy(self._handle)
@@ -133,10 +141,10 @@ class Plan:
         text: bytes = _plan_record(self._handle)
         return text
 
-    def run(self, pointers: Sequence[int | None]) -> None:
+    def run(self, pointers: Sequence[int | None], workspace: int, stream: int) -> None:
         """Releases the interpreter's lock while it runs."""
         data = self._operation.data(self._data_size, *pointers)
-        _check(self._operation.run(self._handle, data, None, None))
+        _check(self._operation.run(self._handle, data, workspace, stream))
 
 
 CONV = Operation(

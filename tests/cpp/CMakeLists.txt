@@ -5,6 +5,7 @@ tilewave_dependency(GTest GTest::gtest_main https://github.com/google/googletest
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tilewave_tests ${sources})
 target_link_libraries(tilewave_tests PRIVATE tilewave tilewave_reference GTest::gtest_main)
+target_include_directories(tilewave_tests PRIVATE ..)
 # The time goes into the library and the reference, so the tests themselves compile quickly.
 target_compile_options(tilewave_tests PRIVATE -O0)
 set_target_properties(tilewave_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
@@ -12,6 +13,8 @@ add_test(NAME tilewave_tests COMMAND tilewave_tests --gtest_filter=-*Huge*)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   tilewave_cpu_kernels(emulated_avx512_bf16 emulated_avx512_bf16.h -mavx2 -mfma -mf16c -Wno-psabi)
+  # Its wide vectors split in two, which at -O2 takes the compiler minutes.
+  target_compile_options(tilewave_kernels_emulated_avx512_bf16 PRIVATE -O1)
   target_include_directories(tilewave_kernels_emulated_avx512_bf16 PRIVATE .)
   target_link_libraries(tilewave_tests PRIVATE tilewave_kernels_emulated_avx512_bf16)
 endif()

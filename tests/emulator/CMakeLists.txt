@@ -1,7 +1,5 @@
 # A stand-in for HIP and for the CUDA driver, which runs host twins of the GPU kernels.
 set(folder ${PROJECT_BINARY_DIR}/emulator)
-# The fibres change stacks behind the sanitizers' backs, and the emulator has its own checks.
-set_directory_properties(PROPERTIES COMPILE_OPTIONS "-Wall;-Wextra" LINK_OPTIONS "")
 
 add_library(emulated_gpu SHARED counters.cpp gpu.cpp instructions.cpp memory.cpp workgroup.cpp)
 target_compile_options(emulated_gpu PRIVATE -O3 -mavx2 -mfma)

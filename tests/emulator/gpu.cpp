@@ -174,9 +174,10 @@ int launch(int device, void* kernel, const unsigned (&grid)[3], const unsigned (
   const Kernel& launched = *static_cast<Kernel*>(kernel);
   if (launched.device != device) return kInvalidDevice;
   if (grid[1] != 1 || grid[2] != 1 || block[1] != 1 || block[2] != 1) return kInvalidValue;
-  state().calls += " " + std::to_string(device) + " " +
-                   std::to_string(reinterpret_cast<std::uintptr_t>(stream)) + " " +
-                   std::to_string(grid[0]) + " " + launched.name;
+  std::ostringstream record;
+  record << ' ' << device << ' ' << reinterpret_cast<std::uintptr_t>(stream) << ' ' << grid[0]
+         << ' ' << launched.name;
+  state().calls += record.str();
   const std::string fault = run_grid(devices()[device], launched, grid[0], block[0], arguments[0]);
   if (fault.empty()) return kSuccess;
   std::fprintf(stderr, "emulated GPU: %s: %s\n", launched.name.c_str(), fault.c_str());

@@ -18,6 +18,7 @@ void barrier();
 
 // Every lane of the wave must reach these together.
 std::uint32_t shuffle(std::uint32_t word, unsigned lane);
+bool any_lane(bool condition);
 unsigned uniform(unsigned value);
 
 enum class Instruction { kRdna3Wmma, kRdna4Wmma, kMfma16Bit, kMfma32Bit, kMmaSync };

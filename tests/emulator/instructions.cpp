@@ -1,5 +1,6 @@
 // The instructions that work across a wave. The lane layouts are written from the vendors' manuals,
 // apart from the kernels' own, and a test compares them with the output of AMD's calculator.
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -128,6 +129,12 @@ void run_shuffle(void* const* erased, unsigned lanes) {
   }
 }
 
+void run_vote(void* const* votes, unsigned lanes) {
+  const bool any =
+      std::any_of(votes, votes + lanes, [](void* vote) { return *static_cast<bool*>(vote); });
+  for (unsigned lane = 0; lane < lanes; ++lane) *static_cast<bool*>(votes[lane]) = any;
+}
+
 }  // namespace
 
 void multiply(Instruction instruction, const float* a, const float* b, float* d) {
@@ -142,6 +149,11 @@ std::uint32_t shuffle(std::uint32_t word, unsigned lane) {
   Exchange exchange{word, lane, 0};
   across_wave(run_shuffle, &exchange);
   return exchange.received;
+}
+
+bool any_lane(bool condition) {
+  across_wave(run_vote, &condition);
+  return condition;
 }
 
 unsigned uniform(unsigned value) {

@@ -13,6 +13,7 @@
 
 namespace tw::gpu {
 
+using emulator::any_lane;
 using emulator::barrier;
 using emulator::Instruction;
 using emulator::shuffle;
@@ -20,7 +21,9 @@ using emulator::uniform;
 
 inline unsigned thread_index() { return emulator::current_thread; }
 inline unsigned workgroup_index() { return emulator::current_workgroup; }
+inline auto fresh(auto x) { return x; }
 inline void keep_order() {}
+inline void keep_reads_ahead() {}
 inline float log2(float x) { return __builtin_log2f(x); }
 inline float exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }  // GPUs flush it too.
 

@@ -10,6 +10,7 @@ import torch
 from hypothesis import strategies
 
 ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build/release"
 BOUNDS = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 6e-3}
 DTYPES = list(BOUNDS)
 

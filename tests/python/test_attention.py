@@ -7,6 +7,8 @@ from torch.nn import functional
 import tilewave as tw
 from support import DTYPES, assert_as_pytorch, assert_close, randn, tensors
 
+pytestmark = pytest.mark.operation
+
 SDPA = tw.scaled_dot_product_attention, functional.scaled_dot_product_attention
 LENGTHS, WIDTHS = st.integers(1, 70), st.integers(1, 70)
 

@@ -8,9 +8,7 @@ from pathlib import Path
 import numpy
 import pytest
 
-from support import ROOT, python
-
-BUILD = ROOT / "build/release"
+from support import BUILD, ROOT, python
 
 
 def output_of(*command, **options):
@@ -54,9 +52,14 @@ def test_the_examples_build_against_the_installed_library(tmp_path):
     assert output_of(prefix / "bin/tilewave", "info").startswith("Tilewave")
 
 
-def test_dev_run_passes_on_input_environment_and_status():
+def test_without_a_gpu_compiler_the_build_is_cpu_only_and_says_so(tmp_path):
+    flags = ["-DTILEWAVE_GPU_COMPILER=", "-DTILEWAVE_BUILD_CLI=OFF"]
+    assert "Building a CPU-only library" in output_of("cmake", "-S", ROOT, "-B", tmp_path, *flags)
+
+
+def test_dev_commands_nest_and_pass_on_input_environment_and_status():
     script = 'read line; echo "$line $WORD"; exit 7'
-    command = [ROOT / "dev", "run", ROOT / "dev", "run", "bash", "-c", script]
+    command = [ROOT / "dev", "gpu", "gfx1151", ROOT / "dev", "run", "bash", "-c", script]
     environment = os.environ | {"WORD": "world"}
     result = subprocess.run(command, input=b"hello\n", capture_output=True, env=environment)
     assert (result.stdout, result.returncode) == (b"hello world\n", 7)
@@ -64,7 +67,8 @@ def test_dev_run_passes_on_input_environment_and_status():
 
 @pytest.mark.full
 def test_pip_installs_a_working_package(tmp_path):
-    output_of(sys.executable, "-m", "pip", "install", "--no-build-isolation", "-t", tmp_path, ROOT)
+    flags = ["--no-build-isolation", "-Ccmake.define.TILEWAVE_GPU_TARGETS=gfx1201", "-t", tmp_path]
+    output_of(sys.executable, "-m", "pip", "install", *flags, ROOT)
     path = os.pathsep.join(map(str, [tmp_path, Path(numpy.__file__).parents[1]]))
     program = """
 import numpy, tilewave as tw

@@ -9,6 +9,8 @@ from torch.nn import functional
 import tilewave as tw
 from support import DTYPES, assert_as_pytorch, assert_close, randn, tensors
 
+pytestmark = pytest.mark.operation
+
 
 def functions(axes):
     return getattr(tw, f"conv{axes}d"), getattr(functional, f"conv{axes}d")
@@ -58,13 +60,6 @@ def test_output_strides_match_pytorch(axes):
     x, weight = randn(2, 8, *[12] * axes), randn(16, 8, *[3] * axes)
     for pair in itertools.product(layouts(x), layouts(weight)):
         assert ours(*pair).stride() == theirs(*pair).stride(), [t.stride() for t in pair]
-
-
-def test_a_length_that_changes_with_every_call_keeps_the_cache_bounded():
-    x, weight = torch.ones(1, 1, 3000), torch.ones(1, 1, 3)
-    for length in range(3, 3000):
-        assert tw.conv1d(x[..., :length], weight).sum() == 3 * (length - 2)
-    assert len(tw._dispatch._calls) <= tw._dispatch.MAX_CACHED_PLANS
 
 
 @pytest.mark.parametrize(

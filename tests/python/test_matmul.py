@@ -7,6 +7,8 @@ from torch.nn import functional
 import tilewave as tw
 from support import DTYPES, assert_as_pytorch, randn, tensors
 
+pytestmark = pytest.mark.operation
+
 SIZES = st.integers(0, 70)
 
 

@@ -99,6 +99,13 @@ def test_logged_problems_can_be_run(tmp_path):
     assert [record["ok"] for record in tilewave("run", "--json", log).records] == [True, True]
 
 
+def test_a_length_that_changes_with_every_call_keeps_the_cache_bounded():
+    x, weight = torch.ones(1, 1, 3000), torch.ones(1, 1, 3)
+    for length in range(3, 3000):
+        assert tw.conv1d(x[..., :length], weight).sum() == 3 * (length - 2)
+    assert len(tw._dispatch._calls) <= tw._dispatch.MAX_CACHED_PLANS
+
+
 def test_calls_from_several_threads():
     def work(seed):
         a, b = randn(100 + seed, 300), randn(300, 200, seed=seed)

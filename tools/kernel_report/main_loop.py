@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import re
 from collections.abc import Iterator
 
 from .code_object import Family, Instruction
@@ -52,8 +51,7 @@ def _cheapest_path(code: list[Instruction], family: Family, start: int, end: int
 
 
 def main_loop(code: list[Instruction], family: Family) -> list[Instruction]:
-    """The cheapest way round all the matrix instructions: a step with no edge and no mask. It ends
-    with the last of them."""
+    """The cheapest way round all the matrix instructions: a step with no edge and no mask."""
     stops = [at for at, instruction in enumerate(code) if is_matrix(instruction)]
     legs = zip([stops[-1], *stops], stops, strict=False)
     return [code[at] for start, end in legs for at in _cheapest_path(code, family, start, end)]
@@ -66,12 +64,13 @@ def matrix_share(loop: list[Instruction], family: Family) -> float:
 
 def prefetches(loop: list[Instruction]) -> bool:
     """Whether all global loads go out before the multiplies, and none is awaited until they end."""
-    loads = [at for at, each in enumerate(loop) if each.name.startswith("global_load")]
-    first_multiply = next(at for at, each in enumerate(loop) if is_matrix(each))
-    if not loads or loads[-1] > first_multiply:
-        return False
-    for each in loop[loads[-1] :]:
-        left = re.search(r"vmcnt\((\d+)\)|s_wait_loadcnt\w* (\w+)", f"{each.name} {each.operands}")
-        if left:
-            return False
-    return True
+
+    def letter(each: Instruction) -> str:
+        if each.name.startswith("global_load"):
+            return "L"
+        if each.name.startswith("s_wait_loadcnt") or "vmcnt" in each.operands:
+            return "W"
+        return "M" if is_matrix(each) else ""
+
+    letters = "".join(map(letter, loop))
+    return "L" + "M" * letters.count("M") in 2 * letters

@@ -43,12 +43,11 @@ class AttentionTask {
   static constexpr float kLog2e = 1.44269504F;
   static_assert(kSplitKeyUnit % Keys == 0 && kQueries <= 2);
 
-  TW_INLINE int row(int j) const { return wave_row_ + Output::column(j); }
+  TW_INLINE int row(int j) const { return wave_row_ + fresh(Output::column(j)); }
   TW_INLINE Index keys_seen_by(int row) const { return a_.visibility.end(rows_.query(row)); }
 
   // Where it keeps their order, the scale is left out of the scores and folded into the exponent.
   TW_INLINE bool scales_scores() const { return a_.bias.data != 0 || !(a_.scale > 0x1p-60F); }
-  TW_INLINE float exponent_scale() const { return scales_scores() ? kLog2e : kLog2e * a_.scale; }
 
   TW_INLINE void attend() {
     auto& key_tile = shared<typename Scorer::Shared>();
@@ -80,6 +79,7 @@ class AttentionTask {
 
       scorer.finish_block(scores);
       if (key + Keys > plain_end) mask(scores, key);
+      follow_peaks(scores);
       TW_UNROLL for (int j = 0; j < kQueries; ++j) weigh(scores, j);
       output_.accumulate(value_tile, 0, [&](int j, unsigned run, int step) {
         return M::share(scores.template chunk<T::weights>(run, j), step);
@@ -91,7 +91,7 @@ class AttentionTask {
   TW_INLINE void mask(Scores& scores, Index first_key) const {
     const float scale = scales_scores() ? a_.scale : 1;
     TW_UNROLL for (int j = 0; j < kQueries; ++j) {
-      const Index lane_key = first_key + Scores::first_row(0);
+      const Index lane_key = first_key + fresh(Scores::first_row(0));
       const int visible = static_cast<int>(clamp(keys_seen_by(row(j)) - lane_key, 0, Keys));
       const Address bias = rows_.address(a_.bias, row(j)) + lane_key * a_.bias.column_stride;
       TW_UNROLL for (int run = 0; run < Scores::kRuns; ++run) {
@@ -133,28 +133,44 @@ class AttentionTask {
     return x;
   }
 
-  // Rescales what query j has summed to a peak of at least this, and returns what to subtract from
-  // its scores. A query that has seen nothing yet would otherwise compute -inf - -inf.
-  TW_INLINE float raise_peak(int j, float peak) {
+  // Rescales what query j has summed, to a peak of at least this.
+  TW_INLINE void raise_peak(int j, float peak) {
     peak = __builtin_fmaxf(peak, peak_[j]);
-    const float offset = peak == -kInfinity ? 0 : peak;
-    const float rescale = exp2((peak_[j] - offset) * exponent_scale());
+    shift_[j] = peak == -kInfinity ? 0 : -peak;
+    const float rescale = exp2((peak_[j] + shift_[j]) * exponent_scale_);
     peak_[j] = peak;
     total_[j] *= rescale;
     output_.update_vectors(j, [&](auto sums) { return sums * rescale; });
-    return offset;
+  }
+
+  // A query's peak rises only when a weight would pass 2⁸, which fp16 still holds. So after the
+  // first blocks, nothing is rescaled and the lanes exchange nothing.
+  TW_INLINE void follow_peaks(const Scores& scores) {
+    const auto too_high = [&](int j, float score) {
+      return (score - peak_[j]) * exponent_scale_ > 8;
+    };
+    const auto larger = [](float x, float y) { return __builtin_fmaxf(x, y); };
+    float highest[kQueries];
+    bool rises = false;
+    TW_UNROLL for (int j = 0; j < kQueries; ++j) {
+      highest[j] = -kInfinity;
+      TW_UNROLL for (int i = 0; i < Scores::kRuns * Scores::kRun; ++i) highest[j] =
+          larger(highest[j], scores.get(i, j));
+      rises |= too_high(j, highest[j]);
+    }
+    if (!any_lane(rises)) return;
+    TW_UNROLL for (int j = 0; j < kQueries; ++j) {
+      const float peak = across_groups(highest[j], larger);
+      raise_peak(j, too_high(j, peak) ? peak : peak_[j]);
+    }
   }
 
   // Replaces query j's scores by P = exp(S - peak). Fusing the subtraction with the scale would
   // leave a rounding error that overflows the exponential when scores are large.
   TW_INLINE void weigh(Scores& scores, int j) {
-    float peak = scores.get(0, j);
-    scores.update(j, [&](int, float score) { return peak = __builtin_fmaxf(peak, score), score; });
-    peak = across_groups(peak, [](float x, float y) { return __builtin_fmaxf(x, y); });
-    const float offset = raise_peak(j, peak), scale = exponent_scale();
     typename M::Sums totals = {};
     scores.update_vectors(j, [&](auto x) {
-      x = (x - offset) * scale;
+      x = (x + shift_[j]) * exponent_scale_;
       TW_UNROLL for (int i = 0; i < M::kSums; ++i) x[i] = exp2(x[i]);
       totals += x;
       return x;
@@ -183,7 +199,8 @@ class AttentionTask {
       if (row(j) >= rows_.count) continue;
       const int first = j * (kOutputs + 2);
       const float peak = from.get(first);
-      const float weight = exp2((peak - raise_peak(j, peak)) * exponent_scale());
+      raise_peak(j, peak);
+      const float weight = exp2((peak + shift_[j]) * exponent_scale_);
       total_[j] += weight * from.get(first + 1);
       output_.update(j, [&](int i, float sum) {
         if (i % 16 == 0) keep_order();  // Or all the loads would be in registers at once.
@@ -209,14 +226,16 @@ class AttentionTask {
   SplitTask task_;
   QueryRows rows_;
   int first_column_, wave_row_ = wave_index() * kWaveQueries;
+  float exponent_scale_ = scales_scores() ? kLog2e : kLog2e * a_.scale;
   Output output_;
-  float peak_[kQueries], total_[kQueries] = {};  // The total is of this lane's keys only.
+  float peak_[kQueries];
+  float shift_[kQueries] = {};  // Minus the peak; but zero at first, to avoid -inf - -inf.
+  float total_[kQueries] = {};  // Of this lane's keys only.
 };
 
-// As many keys as leave LDS for two workgroups. It is 64 KiB for each four waves on CDNA, and a
-// kernel may declare 48 KiB on NVIDIA.
+// A block of 8 KiB leaves registers for the next one, and LDS for several workgroups.
 template <class T, int Width>
-constexpr int kResidentKeys = min(64, (kWaves == 4 ? 8192 : 16384) / (Width * kBytes<T>));
+constexpr int kResidentKeys = 8192 / (Width * kBytes<T>);
 
 template <class T, int Width>
 using ResidentAttention =

@@ -77,15 +77,17 @@ class ResidentScores {
 
   // Moves down the rows, where other sources move along the terms.
   struct KeySource : MatrixSource {
-    struct Row {
-      Address start;
+    struct Row : MatrixSource::Row {
       int key;
     };
     Index keys_left;
 
-    TW_INLINE Row row(int i) const { return {MatrixSource::row(i).start, i}; }
-    TW_INLINE bool has(const Row& row) const {
-      return row.key < static_cast<int>(min(keys_left, Keys));
+    TW_INLINE Row row(int i) const { return {MatrixSource::row(i), i}; }
+    TW_INLINE bool whole(int count) const {
+      return (keys_left >= Keys) & MatrixSource::whole(count);
+    }
+    TW_INLINE int terms(const Row& row) const {
+      return row.key < keys_left ? MatrixSource::terms(row) : 0;
     }
   };
 

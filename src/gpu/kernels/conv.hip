@@ -28,19 +28,16 @@ struct TapCursor {
   }
 
   TW_INLINE void advance() {
-    TapOffsets gain = a.channel_carry;
-    bool carries = true;
     TW_UNROLL for (int axis = 2; axis >= 0; --axis) {
       const WindowAxis& window = a.axes[axis];
-      const TapOffsets carry = window.carry;
-      const bool at_end = shifts[axis] == static_cast<Coordinate>(window.reach);
-      const Coordinate next = shifts[axis] + static_cast<Coordinate>(window.dilation);
-      if (carries) shifts[axis] = at_end ? 0 : next;
-      if (carries && !at_end) gain = carry;
-      carries &= at_end;
+      if (shifts[axis] != static_cast<Coordinate>(window.reach)) {
+        shifts[axis] += static_cast<Coordinate>(window.dilation);
+        return add(window.carry);
+      }
+      shifts[axis] = 0;
     }
-    add(gain);
-    if (carries) channels_left -= step_channels;
+    add(a.channel_carry);
+    channels_left -= step_channels;
   }
 
   TW_INLINE int terms() const { return static_cast<int>(min(channels_left, step_channels)); }
@@ -56,7 +53,8 @@ struct FilterSource : MatrixSource {
   const TapCursor<Coordinate>& cursor;
 
   TW_INLINE Address offset() const { return cursor.offsets.weight; }
-  TW_INLINE int terms() const { return cursor.terms(); }
+  TW_INLINE int terms(const Row& /*row*/) const { return cursor.terms(); }
+  TW_INLINE bool whole(int count) const { return cursor.terms() == count; }
 };
 
 template <class Coordinate>
@@ -94,7 +92,8 @@ struct PixelSource {
   }
 
   TW_INLINE Address offset() const { return cursor.offsets.input; }
-  TW_INLINE int terms() const { return cursor.terms(); }
+  TW_INLINE int terms(const Row& /*row*/) const { return cursor.terms(); }
+  TW_INLINE bool whole(int count) const { return cursor.terms() == count; }
   TW_INLINE bool rows_adjacent() const {
     return magnitude(cursor.a.axes[2].input_stride) < magnitude(term_stride);
   }

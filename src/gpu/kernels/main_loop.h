@@ -23,7 +23,7 @@ TW_INLINE void main_loop(WaveSums& sums, unsigned row, unsigned column, Tiles& t
   left_stage.fetch(left);
   right_stage.fetch(right);
 
-  for (int step = 0; step < steps; ++step) {
+  for (; steps > 0; --steps) {
     barrier();
     left_stage.commit(tiles.left);
     right_stage.commit(tiles.right);

@@ -21,7 +21,7 @@ class Partial {
  public:
   TW_INLINE Partial(const Pass& pass, Index tile, Index split, Index task_bytes)
       : start_(pass.partials + (tile * pass.splits.value + split) * task_bytes +
-               4 * thread_index()) {}
+               4 * fresh(thread_index())) {}
 
   TW_INLINE float get(int i) const { return load_global<float>(start_ + i * kStep); }
   TW_INLINE void set(int i, float value) const { store_global(start_ + i * kStep, value); }

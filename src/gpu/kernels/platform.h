@@ -4,8 +4,12 @@
 //   shared<Type>()                       the workgroup's one value of this type, in LDS
 //   thread_index(), workgroup_index(), barrier()
 //   shuffle(word, lane)                  the word that another lane of the wave passes
+//   any_lane(condition)                  whether it holds in any lane of the wave
 //   uniform(x)                           x, which all lanes share, in a scalar register
+//   fresh(x)                             x, but what depends on it is computed here, and not
+//                                        earlier, where it would hold registers through a loop
 //   keep_order()                         stops the compiler moving instructions across it
+//   keep_reads_ahead()                   the same, for memory and matrix instructions only
 //   load_global, store_global, load_shared, store_shared, exp2, log2
 #pragma once
 
@@ -24,6 +28,12 @@ namespace tw::gpu {
 
 TW_INLINE Address or_zeros(bool valid, Address address) {
   return valid ? address : reinterpret_cast<Address>(tw_zero_words);
+}
+
+// The same arguments, but what is read from them here was not loaded earlier and kept in registers.
+template <class Arguments>
+TW_INLINE const Arguments& reread(const Arguments& arguments) {
+  return (&arguments)[uniform(fresh(0U))];
 }
 
 }  // namespace tw::gpu

@@ -75,9 +75,10 @@ class ProductTask {
     for (; first < end; first += kBlockSteps) {
       const int steps = static_cast<int>(min(end - first, kBlockSteps));
       WaveSums block;
-      Operands::template read<T>(a_, tile_, first, [&](auto& left, auto& right, auto advance) {
-        main_loop(block, row_, column_, tiles, left, right, steps, advance);
-      });
+      Operands::template read<T>(
+          reread(a_), tile_, first, [&](auto& left, auto& right, auto advance) {
+            main_loop(block, row_, column_, tiles, left, right, steps, advance);
+          });
       if constexpr (kBytes<T> == 2) {
         sums_ = block;
         return;

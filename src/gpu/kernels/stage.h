@@ -5,7 +5,8 @@
 //   rows                  how many exist; the rest repeat the last, and reach no output
 //   row(i)                a Row, whose `start` is its first term's address. Asked for only once
 //   has(row), offset()    for the current step: false for a row of zeros; what to add to `start`
-//   terms()               how many of the step's terms exist; the rest are zero
+//   terms(row)            how many of the step's terms exist; the rest are zero
+//   whole(count)          whether that is at least `count` for every row
 //   term_stride, rows_adjacent()
 #pragma once
 
@@ -29,7 +30,10 @@ struct MatrixSource {
   TW_INLINE Row row(int i) const { return {data + i * row_stride}; }
   TW_INLINE static bool has(const Row& /*row*/) { return true; }
   TW_INLINE Index offset() const { return consumed; }
-  TW_INLINE int terms() const { return static_cast<int>(min(terms_left, 1 << 20)); }
+  TW_INLINE int terms(const Row& /*row*/) const {
+    return static_cast<int>(min(terms_left, 1 << 20));
+  }
+  TW_INLINE bool whole(int count) const { return terms_left >= count; }
   TW_INLINE bool rows_adjacent() const { return magnitude(row_stride) < magnitude(term_stride); }
 
   TW_INLINE void advance(int count) {
@@ -44,8 +48,9 @@ template <class T, class Tile, class Source>
 class Stage {
  public:
   TW_INLINE explicit Stage(const Source& source) {
+    const unsigned thread = fresh(thread_index()) % kThreads;
     TW_UNROLL for (int p = 0; p < kPieces; ++p) {
-      const unsigned piece = (thread_index() + p * kThreads) % kAllPieces;
+      const unsigned piece = (thread + p * kThreads) % kAllPieces;
       places_[p] = kTransposes ? place_words(piece) : place_chunk(piece, source);
       const int row = kTransposes ? places_[p].row : Tile::Order::row(places_[p].row);
       const int last = source.rows - (kTransposes ? kPerChunk<T> : 1);
@@ -55,16 +60,27 @@ class Stage {
   }
 
   TW_INLINE void fetch(const Source& source) {
+    Address from[kPieces][kLoads];
     TW_UNROLL for (int p = 0; p < kPieces; ++p) {
-      const Address start = rows_[p].start + source.offset();
-      const bool has_row = source.has(rows_[p]);
+      Address at = rows_[p].start + source.offset();
+      if constexpr (kGathers) at = fresh(at);
+      TW_UNROLL for (int i = 0; i < kLoads; ++i, at += term_stride(source)) {
+        from[p][i] = or_zeros(source.has(rows_[p]), at);
+      }
+    }
+    if (!source.whole(Tile::kChunks * kPerChunk<T>)) {
+      keep_order();  // Keeps this a branch, which most steps skip.
+      TW_UNROLL for (int p = 0; p < kPieces; ++p) {
+        const int terms = source.terms(rows_[p]) - static_cast<int>(fresh(places_[p].term));
+        TW_UNROLL for (int i = 0; i < kLoads; ++i) from[p][i] = or_zeros(i < terms, from[p][i]);
+      }
+    }
+    TW_UNROLL for (int p = 0; p < kPieces; ++p) {
       TW_UNROLL for (int i = 0; i < kLoads; ++i) {
-        const bool valid = has_row & (static_cast<int>(places_[p].term) < source.terms() - i);
-        const Address from = or_zeros(valid, start + i * term_stride(source));
         if constexpr (kGathers) {
-          loaded_.elements[p][i] = load_global<typename T::Bits>(from);
+          loaded_.elements[p][i] = load_global<typename T::Bits>(from[p][i]);
         } else {
-          loaded_.chunks[p][i] = load_global<Chunk>(from);
+          loaded_.chunks[p][i] = load_global<Chunk>(from[p][i]);
         }
       }
     }
@@ -76,7 +92,11 @@ class Stage {
       const auto [row, term] = places_[p];
       if constexpr (kTransposes) {
         TW_UNROLL for (int i = 0; i < kPerChunk<T>; ++i) {
-          Chunk* to = tile.at(0, Tile::Order::slot(row + i), term / kPerChunk<T>);
+          // The bits of the slot that the XOR leaves alone become constant offsets.
+          const unsigned known = Tile::Order::slot(i);
+          Chunk* to =
+              tile.at(known & ~7U, Tile::Order::slot(row) + (known & 6), term / kPerChunk<T>) +
+              (known & 1);
           store_shared(reinterpret_cast<Word*>(to) + term / kPerWord<T> % 4, transposed_word(p, i));
         }
       } else {

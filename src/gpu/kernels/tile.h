@@ -79,9 +79,15 @@ class Sums {
       _Pragma("nounroll") for (int step = 0; step < M::kSteps; ++step) {
         typename M::Right columns[kColumns];
         TW_UNROLL for (int j = 0; j < kColumns; ++j) columns[j] = right(j, block, step);
+        const auto read = [&](int i) {
+          return M::left(left.reader(first_slot + i * M::kSide, block * M::kGroups), step);
+        };
+        auto rows = read(0);
         TW_UNROLL for (int i = 0; i < kTiles; ++i) {
-          const auto read = left.reader(first_slot + i * M::kSide, block * M::kGroups);
-          M::multiply(tiles_[i], M::left(read, step), columns);
+          const auto next = i + 1 < kTiles ? read(i + 1) : rows;
+          keep_reads_ahead();
+          M::multiply(tiles_[i], rows, columns);
+          rows = next;
         }
       }
     }
@@ -111,7 +117,7 @@ class Sums {
   // Stores column j's rows that are below `rows`. Row 0 is at `to`.
   TW_INLINE void store(int j, Address to, Index stride, bool in_chunks, int rows) const {
     TW_UNROLL for (int run = 0; run < kRuns; ++run) {
-      const int row = first_row(run);
+      const int row = fresh(first_row(0)) + run * kBand;
       store_elements<T>(to + row * stride, stride, in_chunks, chunk(run, j), rows - row);
     }
   }

@@ -34,8 +34,17 @@ TW_INLINE std::uint32_t shuffle(std::uint32_t word, unsigned lane) {
   return __builtin_amdgcn_ds_bpermute(static_cast<int>(4 * lane), static_cast<int>(word));
 }
 
+TW_INLINE bool any_lane(bool condition) { return __builtin_amdgcn_ballot_w64(condition) != 0; }
 TW_INLINE unsigned uniform(unsigned x) { return __builtin_amdgcn_readfirstlane(x); }
+TW_INLINE auto fresh(auto x) {
+  asm volatile("" : "+v"(x));
+  return x;
+}
+
 TW_INLINE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
+TW_INLINE void keep_reads_ahead() {
+  __builtin_amdgcn_sched_barrier(0x406);
+}  // VALU, SALU and TRANS may cross.
 TW_INLINE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 TW_INLINE float log2(float x) { return __builtin_amdgcn_logf(x); }
 

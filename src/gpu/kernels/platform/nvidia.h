@@ -24,8 +24,13 @@ TW_INLINE std::uint32_t shuffle(std::uint32_t word, unsigned lane) {
   return __nvvm_shfl_sync_idx_i32(~0U, static_cast<int>(word), static_cast<int>(lane), 31);
 }
 
+TW_INLINE bool any_lane(bool condition) { return __nvvm_vote_any_sync(~0U, condition); }
 TW_INLINE unsigned uniform(unsigned x) { return x; }
-TW_INLINE void keep_order() {}  // ptxas does the scheduling.
+// ptxas does the scheduling.
+TW_INLINE auto fresh(auto x) { return x; }
+TW_INLINE void keep_order() {}
+TW_INLINE void keep_reads_ahead() {}
+
 TW_INLINE float exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
 TW_INLINE float log2(float x) { return __nvvm_lg2_approx_f(x); }
 

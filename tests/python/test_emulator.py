@@ -1,0 +1,90 @@
+"""The emulator itself: its lane layouts, and that it catches faulty kernels."""
+
+import ctypes
+import json
+import re
+
+import numpy as np
+import pytest
+
+from emulation import emulator, needs_emulator
+from support import shared_file
+
+pytestmark = needs_emulator
+
+# The calculator's name for each, and its place in emulator::Instruction.
+INSTRUCTIONS = {
+    "rdna3.v_wmma_f32_16x16x16_f16": 0,
+    "rdna3.v_wmma_f32_16x16x16_bf16": 0,
+    "rdna4.v_wmma_f32_16x16x16_f16": 1,
+    "rdna4.v_wmma_f32_16x16x16_bf16": 1,
+    "cdna2.v_mfma_f32_16x16x16f16": 2,
+    "cdna2.v_mfma_f32_16x16x16bf16_1k": 2,
+    "cdna3.v_mfma_f32_16x16x16_f16": 2,
+    "cdna3.v_mfma_f32_16x16x16_bf16": 2,
+    "cdna2.v_mfma_f32_16x16x4f32": 3,
+    "cdna3.v_mfma_f32_16x16x4_f32": 3,
+}
+
+
+@pytest.mark.parametrize("instruction", INSTRUCTIONS)
+def test_lane_layouts_are_those_of_amds_calculator(instruction):
+    for number, matrix in enumerate("ABD"):
+        lines = shared_file(f"lane-layouts/{instruction}.{matrix}.csv").read_text().splitlines()[3:]
+        assert len(lines) in (32, 64)
+        for lane, line in enumerate(lines):
+            cells = [(int(i), int(j)) for i, j in re.findall(r"\[(\d+)\]\[(\d+)\]", line)]
+            slots = range(line.count(","))
+            ours = [
+                emulator().cell(INSTRUCTIONS[instruction], number, lane, slot) for slot in slots
+            ]
+            assert [divmod(cell, 16) for cell in ours] == cells
+
+
+def launch(flaw, workgroups=1, threads=256):
+    """Runs a kernel of broken.hip, and returns its fault and its words."""
+    words = np.arange(256, dtype=np.uint32)
+    address = ctypes.c_uint64(words.ctypes.data)
+    emulator().adopt(address.value, words.nbytes)
+    fault = emulator().launch(f"broken_{flaw}".encode(), workgroups, threads, ctypes.byref(address))
+    emulator().adopt(address.value, 0)
+    return fault.decode(), words.tolist()
+
+
+def test_the_kernel_without_a_flaw_passes():
+    assert launch("none") == ("", list(range(1, 257)))
+
+
+@pytest.mark.parametrize(
+    ("flaw", "fault"),
+    [
+        ("load_past_end", "out-of-bounds global load"),
+        ("store_past_end", "out-of-bounds global store"),
+        ("misaligned", "misaligned"),
+        ("past_lds", "out-of-bounds LDS"),
+        ("unwritten_lds", "unwritten LDS"),
+        ("no_barrier_after_write", "missing barrier"),
+        ("no_barrier_before_write", "missing barrier"),
+        ("skipped_barrier", "only some waves reach a barrier"),
+        ("divergent_shuffle", "diverge"),
+        ("too_much_lds", "more LDS than the device has"),
+    ],
+)
+def test_a_flaw_is_caught(flaw, fault):
+    assert fault in launch(flaw)[0]
+
+
+@pytest.mark.parametrize(("workgroups", "threads"), [(0, 256), (2**31, 256), (1, 2048)])
+def test_a_launch_beyond_the_limits_is_caught(workgroups, threads):
+    assert "limits" in launch("none", workgroups, threads)[0]
+
+
+def test_bank_conflicts_are_counted(tmp_path, monkeypatch):
+    counts = tmp_path / "counts"
+    monkeypatch.setenv("EMULATED_GPU_COUNTS", str(counts))
+    launch("none")
+    launch("bank_conflicts")
+    clean, conflicted = map(json.loads, counts.read_text().splitlines())
+    assert clean["lds_conflicts"] == 0
+    assert conflicted["lds_cycles"] == 32 * clean["lds_cycles"]
+    assert (clean["loaded"], clean["loaded_in_chunks"], clean["fetched"]) == (1024, 0, 1024)

@@ -1,0 +1,76 @@
+"""One target's figures, and the goals that they miss."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .code_object import Kernel, family_of, read_kernels
+from .main_loop import is_matrix, main_loop, matrix_share, prefetches
+from .traffic import Launch, launches
+
+# The kernels that carry most of the work.
+_HEAVY = re.compile(r"tw_\w+_b?f16_(128_along_[a-z]+_along_[a-z]+|\d+_resident)")
+_LEAST_BYTES_USED = 0.9
+
+
+@dataclass(frozen=True)
+class HeavyKernel:
+    kernel: Kernel
+    matrix_share: float
+    prefetches: bool
+    traffic: Launch
+
+    @property
+    def least_share(self) -> float:
+        return 0.5 if "attention" in self.kernel.name else 0.7
+
+
+def all_kernels(build: Path, target: str) -> list[Kernel]:
+    files = sorted(build.glob(f"gpu/*.{target}.hsaco"))
+    if not files:
+        raise SystemExit(f"{target}: the build has no AMD code objects for it")
+    return [kernel for file in files for kernel in read_kernels(build, file)]
+
+
+def heavy_kernels(build: Path, target: str, kernels: list[Kernel]) -> list[HeavyKernel]:
+    """Empty for a target that has no matrix instructions."""
+    family = family_of(target)
+    chosen = [
+        k for k in kernels if _HEAVY.fullmatch(k.name) and any(map(is_matrix, k.instructions))
+    ]
+    traffic = {launch.kernel: launch for launch in launches(build, target, "large")}
+    loops = [main_loop(kernel.instructions, family) for kernel in chosen]
+    return [
+        HeavyKernel(kernel, matrix_share(loop, family), prefetches(loop), traffic[kernel.name])
+        for kernel, loop in zip(chosen, loops, strict=True)
+    ]
+
+
+def resource_misses(target: str, kernels: list[Kernel]) -> Iterator[str]:
+    family = family_of(target)
+    for kernel in kernels:
+        if kernel.spills or kernel.scratch:
+            yield f"{kernel.name}: {kernel.spills} spills and {kernel.scratch} bytes of scratch"
+        if kernel.waves(family) < family.least_waves:
+            yield f"{kernel.name}: only {kernel.waves(family)} waves on each SIMD"
+
+
+def loop_misses(heavy: list[HeavyKernel]) -> Iterator[str]:
+    for each in heavy:
+        traffic = each.traffic
+        checks = {
+            "too few matrix cycles": each.matrix_share >= each.least_share,
+            "no prefetch": each.prefetches,
+            "loads under 16 bytes": traffic.loaded_in_chunks == traffic.loaded,
+            "too few fetched bytes used": traffic.used >= _LEAST_BYTES_USED * traffic.fetched,
+            "LDS bank conflicts": traffic.lds_conflicts == 0,
+        }
+        yield from (f"{each.kernel.name}: {miss}" for miss, met in checks.items() if not met)
+
+
+def decode_misses(decode: Launch) -> Iterator[str]:
+    if decode.workgroups < decode.compute_units:
+        yield f"decode: {decode.workgroups} workgroups leave compute units idle"
