@@ -147,3 +147,13 @@ GROUPS = [
 
 # For the cost of a call from Python.
 TINY = [matmul(4, 4, 4), linear(4, 4, 4), conv((1, 2, 4, 4), 2, 3), attention((1, 4, 1, 8))]
+
+# For a GPU, in fp16 and bf16. The targets are for NVIDIA's cuBLAS, cuDNN and FlashAttention-2.
+_PREFILL_SHAPES = [(4, 4096, 32, 64), (4, 4096, 16, 128)]
+GPU_GROUPS = [
+    Group("Large matmul", 0.6, [matmul(4096, 4096, 4096), linear(8192, 8192, 8192)]),
+    Group("3x3 forward", 0.6, [conv((8, 320, 64, 64), 320, 3), conv((8, 128, 256, 256), 128, 3)]),
+    Group("3x3x3 forward", 0.6, [conv((2, 128, 32, 32, 32), 128, 3)]),
+    Group("Attention forward", 0.9, [attention(shape) for shape in _PREFILL_SHAPES]),
+    Group("Causal forward", 0.9, [attention(shape, True) for shape in _PREFILL_SHAPES]),
+]

@@ -7,12 +7,12 @@ import os
 import statistics
 import timeit
 from collections import defaultdict
-from typing import Any
 
 import torch
 
 import tilewave as tw
-from cases import GROUPS, TINY, Calls, Case, Group
+from cases import GROUPS, TINY, Group
+from gpu import against_gpu_peer
 from measure import (
     SLOW_SECONDS,
     alternate,
@@ -23,34 +23,7 @@ from measure import (
     peak_loop,
     seconds,
 )
-
-BOUNDS = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 6e-3}
-HALF_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16}
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def table(title: str, *columns: str) -> None:
-    print(f"\n### {title}\n")
-    row(*columns)
-    row(*["---"] * len(columns))
-
-
-def label(case: Case, layout: str) -> str:
-    return f"{case.name}, {layout}" if layout else case.name
-
-
-def check(calls: Calls, expected: Any, dtype: Any) -> dict[str, Any]:
-    """Compares with the peer's fp32 result, and returns the last call's record."""
-    for call in calls.ours.values():
-        with tw.trace() as records:
-            error = (call().double() - expected).norm() / expected.norm()
-        # The 16-bit inputs are rounded too, which the fp32 result does not see.
-        if not error <= 2 * BOUNDS[dtype]:
-            raise SystemExit(f"wrong result, with error {error:.2g}: {records[0]['problem']}")
-    return records[0]
+from tables import HALF_TYPES, check, label, row, table
 
 
 def against_peer(groups: list[Group], threads: int, budget: float) -> None:
@@ -155,7 +128,7 @@ def first_calls(groups: list[Group]) -> None:
 
 
 def main() -> None:
-    parts = ["first-call", "one-thread", "all-threads", "16-bit", "16-bit-peer", "overhead"]
+    parts = ["first-call", "one-thread", "all-threads", "16-bit", "16-bit-peer", "overhead", "gpu"]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--group", default="", help="only the groups whose name contains this")
     parser.add_argument("--part", action="append", choices=parts, help="only these tables")
@@ -177,6 +150,8 @@ def main() -> None:
         sixteen_bit(groups, arguments.seconds, with_peer="16-bit-peer" in chosen)
     if "overhead" in chosen:
         call_overhead()
+    if "gpu" in chosen:
+        against_gpu_peer(arguments.group, arguments.seconds)
 
 
 if __name__ == "__main__":

@@ -101,6 +101,7 @@ class AttentionPlan {
                  bool split) const {
     const Work work{.op = p.kOp,
                     .kernel = concat("tw_attention_", name(p.dtype()), "_", shape.name()),
+                    .dtype = p.dtype(),
                     .tiles = p.batch() * p.kv_heads() * arguments_.row_blocks.value *
                              arguments_.value_slices.value,
                     .steps = ceil_div(p.keys(), kSplitKeyUnit),
@@ -109,7 +110,7 @@ class AttentionPlan {
                     .efficiency = shape.efficiency,
                     .partial_bytes = attention_partial_bytes(shape.width),
                     .partial_share = volume(min(arguments_.rows, kTaskQueries)) / kTaskQueries};
-    return {device, p.dtype(), work, split ? useful_splits(device, work, kLeastSplitSteps) : 1};
+    return {device, work, split ? useful_splits(device, work, kLeastSplitSteps) : 1};
   }
 
   AttentionArguments arguments_;

@@ -18,16 +18,17 @@ constexpr Index kTasksInFlight = 2;  // On each compute unit, to hide one anothe
 // A display driver resets the GPU after about two seconds. This leaves room for a GPU that is fifty
 // times slower than the estimate.
 constexpr double kLongestLaunchSeconds = 0.04;
-constexpr Index kLongestTaskSteps = 8192;
+
 constexpr Index kMostWorkgroups = Index{1} << 23;  // HIP counts a grid's threads in 32 bits.
 
 bool has_matrix_cores(const Device& device, DType dtype) {
   return device.has(concat("matrix_", name(dtype)));
 }
 
-double unit_flops(const Device& device, DType dtype) {
-  if (!has_matrix_cores(device, dtype)) return kFmaFlops;
-  return dtype == DType::kF32 ? kFp32MatrixFlops : kMatrixFlops;
+double step_seconds(const Device& device, const Work& work) {
+  double flops = work.dtype == DType::kF32 ? kFp32MatrixFlops : kMatrixFlops;
+  if (!has_matrix_cores(device, work.dtype)) flops = kFmaFlops;
+  return kTasksInFlight * work.step_flops / (flops * work.efficiency);
 }
 
 Index task_slots(const Device& device) {
@@ -51,19 +52,22 @@ DType precision(const Device& device, DType dtype) {
 Index useful_splits(const Device& device, const Work& work, Index least_steps) {
   const Index to_fill =
       min(ceil_div(task_slots(device), max(work.tiles, 1)), work.steps / least_steps);
-  return max(max(to_fill, ceil_div(work.steps, kLongestTaskSteps)), 1);
+  const auto longest = static_cast<Index>(kLongestLaunchSeconds / step_seconds(device, work)) + 1;
+  return max(max(to_fill, ceil_div(work.steps, longest)), 1);
 }
 
-Grid::Grid(const Device& device, DType dtype, Work work, Index splits)
+Grid::Grid(const Device& device, Work work, Index splits)
     : device_(&device),
       work_(std::move(work)),
       split_steps_(max(work_.steps / splits, 1)),
       splits_(divisor(ceil_div(work_.steps, split_steps_))),
-      task_seconds_(kTaskSeconds + kTasksInFlight * volume(split_steps_, work_.step_flops) /
-                                       (unit_flops(device, dtype) * work_.efficiency)) {}
+      tiles_at_once_(splits_.value == 1
+                         ? work_.tiles
+                         : min(work_.tiles, ceil_div(2 * task_slots(device), splits_.value))),
+      task_seconds_(kTaskSeconds + volume(split_steps_) * step_seconds(device, work_)) {}
 
 Index Grid::workspace() const {
-  const double bytes = volume(work_.tiles, splits_.value, work_.partial_bytes);
+  const double bytes = volume(tiles_at_once_, splits_.value, work_.partial_bytes);
   return splits_.value == 1 ? 0 : static_cast<Index>(std::min(bytes, volume(kMaxElements)));
 }
 
@@ -79,16 +83,18 @@ double Grid::seconds() const {
                              kUnitBytesPerSecond;
   }
   // A task that might trip the watchdog runs only if max_workspace forbids the split.
-  return split_steps_ > 2 * kLongestTaskSteps ? 2 * seconds : seconds;
+  return task_seconds_ > 2 * kLongestLaunchSeconds ? 2 * seconds : seconds;
 }
 
 void Grid::run(Pass& pass, const Queue& queue) const {
   const Device::Scope scope(*device_);
-  pass = {0, splits_, address(queue.workspace), false};
-  launch(pass, work_.tiles * splits_.value, queue.stream);
-  if (splits_.value == 1) return;
-  pass.merging = true;
-  launch(pass, work_.tiles, queue.stream);
+  for (Index first = 0; first < work_.tiles; first += tiles_at_once_) {
+    const Index tiles = min(tiles_at_once_, work_.tiles - first);
+    pass = {.first_tile = first, .splits = splits_, .partials = address(queue.workspace)};
+    launch(pass, tiles * splits_.value, queue.stream);
+    pass.merging = true;
+    if (splits_.value > 1) launch(pass, tiles, queue.stream);
+  }
 }
 
 void Grid::launch(Pass& pass, Index tasks, void* stream) const {

@@ -28,6 +28,7 @@ DType precision(const Device& device, DType dtype);
 struct Work {
   std::string_view op;
   std::string kernel;
+  DType dtype = DType::kF32;
   Index tiles = 0;           // Of the output.
   Index steps = 0;           // In each tile's sum.
   double step_flops = 0;     // Padding included.
@@ -41,7 +42,7 @@ Index useful_splits(const Device& device, const Work& work, Index least_steps);
 
 class Grid {
  public:
-  Grid(const Device& device, DType dtype, Work work, Index splits);
+  Grid(const Device& device, Work work, Index splits);
 
   Index split_steps() const { return split_steps_; }
   Index workspace() const;
@@ -60,6 +61,7 @@ class Grid {
   Work work_;
   Index split_steps_;
   Divisor splits_;
+  Index tiles_at_once_;  // Split tiles take turns at the workspace.
   double task_seconds_;
   std::shared_ptr<Device::Kernel> kernel_ = std::make_shared<Device::Kernel>();
 };

@@ -80,13 +80,14 @@ class ProductPlan {
         .op = d_.op,
         .kernel = concat("tw_", d_.op, "_", name(d_.dtype), "_", side, "_", fetch_name(d_.left),
                          "_", fetch_name(d_.right)),
+        .dtype = d_.dtype,
         .tiles = tiles,
         .steps = a.steps,
         .step_flops = 2 * volume(side, side, kStepChunks * kChunkBytes / size_of(d_.dtype)),
         .efficiency = efficiency,
         .partial_bytes = 4 * side * side,
         .partial_share = volume(min(a.columns, side)) / volume(side)};
-    return {device, d_.dtype, work, split ? useful_splits(device, work, kLeastSplitSteps) : 1};
+    return {device, work, split ? useful_splits(device, work, kLeastSplitSteps) : 1};
   }
 
   Description<Arguments> d_;

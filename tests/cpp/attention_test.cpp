@@ -126,6 +126,17 @@ TEST_P(Attention, ScoresFarApartGiveNoNan) {
   expect_matches(GetParam(), "attention dtype=f16 q=1x40x1x64 kv=1x300x1x64 scale=50 lse");
 }
 
+TEST_P(Attention, ScoresThatRiseOrFallAlongTheKeysMatch) {
+  for (const float slope : {0.02F, 0.2F, -0.2F}) {
+    expect_matches(
+        GetParam(), "attention dtype=f16 q=1x20x1x16 kv=1x600x1x16 scale=1 lse", [&](Data& data) {
+          data.change(kQ, [](const Sizes& at, float x) { return at[3] == 0 ? 1 : x / 4; });
+          data.change(
+              kK, [&](const Sizes& at, float x) { return at[3] == 0 ? slope * float(at[1]) : x; });
+        });
+  }
+}
+
 TEST_P(Attention, ConstantInputsGiveTheirValue) {
   expect_matches(
       GetParam(), "attention dtype=f16 q=1x4x1x64",

@@ -66,6 +66,8 @@ void run_on_gpu(const gpu::Device& device, const Problem& problem,
   });
 }
 
+}  // namespace
+
 Backend on_gpu(const gpu::Device& device) {
   const auto add_ways = [&device](std::vector<Way>& ways, const std::string& name,
                                   const Problem& problem, const Configuration& configuration) {
@@ -81,8 +83,6 @@ Backend on_gpu(const gpu::Device& device) {
   return on_device(concat("gpu", device.index(), "_", device.properties().architecture), &device,
                    add_ways);
 }
-
-}  // namespace
 
 std::vector<Backend> backends() {
   std::vector<Backend> all;

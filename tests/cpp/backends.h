@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/problem.h"
+#include "gpu/device.h"
 
 namespace tw::test {
 
@@ -26,6 +27,8 @@ struct Backend {
 // Every instruction set that this processor runs, AVX-512's shape where it can be emulated, and
 // every GPU, real or emulated.
 std::vector<Backend> backends();
+
+Backend on_gpu(const gpu::Device& device);
 
 // Declares a suite whose tests take a Backend.
 #define TW_ON_EVERY_BACKEND(suite)                                   \

@@ -18,7 +18,7 @@ constexpr const char* kHugeProblems[] = {
     "attention dtype=f16 q=1x16x65536x8 causal",
     "attention dtype=f16 q=1x1024x1x512",
     "attention dtype=f16 q=2x498x8x32 bias",
-    "conv input=1x512x9x22x40 weight=512x1x5x5x5 pad=2 groups=512",
+    "conv dtype=bf16 input=1x512x9x22x40 weight=512x1x5x5x5 pad=2 groups=512",
 };
 
 }  // namespace tw::test

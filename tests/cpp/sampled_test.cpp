@@ -131,9 +131,9 @@ TEST_P(Sampled, WorkgroupsMatchWithinTheWorkspaceLimit) {
     if (all[slot].tensor)
       data[slot] = tensors[slot].emplace(*all[slot].tensor, all[slot].is_output, slot).data();
   }
-  TW_EMULATOR(emulator_sample_workgroups)(true);
+  TW_EMULATOR(emulator_run_workgroups)(Workgroups::kSample);
   Plan(problem, unsplit, 0).run(data);
-  TW_EMULATOR(emulator_sample_workgroups)(false);
+  TW_EMULATOR(emulator_run_workgroups)(Workgroups::kAll);
   std::visit(
       [&](const auto& p) {
         expect_written_outputs_match(p, data, tensors[p.kOutput]->written(p.dtype()));

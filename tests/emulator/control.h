@@ -19,8 +19,9 @@ const char* emulator_take_calls();
 void emulator_adopt(const void* start, size_t bytes);
 size_t emulator_allocations();
 
-// While on, a launch runs only its first and last workgroups, and those around each quarter.
-void emulator_sample_workgroups(bool on);
+// Which workgroups a launch runs. The sample is the first, the last, and those around each quarter.
+enum class Workgroups { kAll, kSample, kNone };
+void emulator_run_workgroups(Workgroups which);
 
 // Launches a twin that has no code object, and returns its fault, or an empty string.
 const char* emulator_launch(const char* kernel, unsigned workgroups, unsigned threads,

@@ -39,7 +39,7 @@ struct State {
   std::string calls, taken_calls, last_fault;
   std::string failing;
   int failing_status = 0, failing_skipped = 0, failing_count = 0;
-  bool sampling = false;
+  Workgroups running = Workgroups::kAll;
 };
 
 // Never destroyed, since the product may call as the process exits.
@@ -84,7 +84,8 @@ bool runs_on(std::string_view image, const std::string& architecture) {
                                     architecture.starts_with(target.substr(0, target.find('-'))));
 }
 
-bool is_sampled(std::uint64_t index, std::uint64_t count) {
+bool runs(std::uint64_t index, std::uint64_t count) {
+  if (state().running != Workgroups::kSample) return state().running == Workgroups::kAll;
   for (std::uint64_t quarter = 0; quarter <= 4; ++quarter) {
     if (index + 2 >= count * quarter / 4 && index <= count * quarter / 4 + 1) return true;
   }
@@ -103,7 +104,7 @@ std::string run_grid(const Device& device, const Kernel& kernel, std::uint64_t w
   const char* counts_file = std::getenv("EMULATED_GPU_COUNTS");
   counting = counts_file != nullptr;
   for (unsigned index = 0; index < workgroups; ++index) {
-    if (state().sampling && !is_sampled(index, workgroups)) continue;
+    if (!runs(index, workgroups)) continue;
     std::string fault = run_workgroup(
         {kernel.twin, arguments, index, threads, device.wave_lanes, device.shared_bytes});
     if (!fault.empty()) return fault;
@@ -231,7 +232,7 @@ void emulator_adopt(const void* start, size_t bytes) {
 
 size_t emulator_allocations() { return emulator::allocation_count(); }
 
-void emulator_sample_workgroups(bool on) { state().sampling = on; }
+void emulator_run_workgroups(Workgroups which) { state().running = which; }
 
 const char* emulator_launch(const char* kernel, unsigned workgroups, unsigned threads,
                             const void* arguments) {

@@ -5,7 +5,7 @@ import os
 import weakref
 from collections import namedtuple
 from contextlib import contextmanager
-from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from ctypes import c_char_p, c_int, c_size_t, c_uint, c_void_p
 from functools import cache
 
 import pytest
@@ -24,7 +24,7 @@ def emulator():
         ("take_calls", c_char_p),
         ("adopt", None, c_void_p, c_size_t),
         ("allocations", c_size_t),
-        ("sample_workgroups", None, c_bool),
+        ("run_workgroups", None, c_int),
         ("launch", c_char_p, c_char_p, c_uint, c_uint, c_void_p),
         ("cell", c_uint, c_int, c_int, c_uint, c_uint),
     ]:
@@ -56,6 +56,15 @@ def failing(name, status, skipped=0, count=1):
         yield
     finally:
         emulator().fail(b"", 0, 0, 0)
+
+
+@contextmanager
+def kernels_skipped():
+    emulator().run_workgroups(2)
+    try:
+        yield
+    finally:
+        emulator().run_workgroups(0)
 
 
 def environment(architectures, runtime="hip"):

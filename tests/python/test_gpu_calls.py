@@ -7,7 +7,15 @@ import torch
 from torch.nn import functional
 
 import tilewave as tw
-from emulation import DeviceTensor, emulator, failing, launches, needs_emulator, take_calls
+from emulation import (
+    DeviceTensor,
+    emulator,
+    failing,
+    kernels_skipped,
+    launches,
+    needs_emulator,
+    take_calls,
+)
 from support import assert_close, randn
 
 pytestmark = needs_emulator
@@ -85,11 +93,12 @@ def test_a_long_problem_is_cut_into_launches_that_cover_it():
     a = DeviceTensor.of(torch.ones(1).expand(side, terms))
     b = DeviceTensor.of(torch.ones(1).expand(terms, side))
     take_calls()
-    with failing("LaunchKernel", 0, count=10**6), tw.trace() as records:
+    with kernels_skipped(), tw.trace() as records:
         tw.matmul(a, b)
     sizes = [launch.workgroups for launch in launches(take_calls())]
     assert sum(sizes) % (side // 128) ** 2 == 0
     assert records[0]["estimated_ms"] * max(sizes) / sum(sizes) < 100 < records[0]["estimated_ms"]
+    assert records[0]["workspace"] < 100e6
 
 
 def test_a_launch_that_fails_is_an_error():

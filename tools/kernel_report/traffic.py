@@ -66,7 +66,7 @@ def launches(build: Path, target: str, problems: str) -> list[Launch]:
 
 
 if __name__ == "__main__":
-    ctypes.CDLL("libamdhip64.so").emulator_sample_workgroups(True)
+    ctypes.CDLL("libamdhip64.so").emulator_run_workgroups(1)  # Only a sample.
     with tw.options(device="gpu:0"):
         if sys.argv[1] == "decode":
             _run_decode()

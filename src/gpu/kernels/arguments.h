@@ -41,6 +41,7 @@ TW_INLINE Index take_digit(Index& index, const Divisor& size) {
 // first, each task saves its part; in the second, one task adds them in order and writes the
 // output.
 struct Pass {
+  Index first_tile = 0;  // Of the output. The tasks and the partials count from it.
   Index first_task = 0;
   Divisor splits;
   Address partials = 0;

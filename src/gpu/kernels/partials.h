@@ -11,6 +11,7 @@ struct SplitTask {
 
   TW_INLINE explicit SplitTask(const Pass& pass) : tile(pass.first_task + workgroup_index()) {
     if (!pass.merging) split = take_digit(tile, pass.splits);
+    tile += pass.first_tile;
   }
 };
 
@@ -20,7 +21,7 @@ TW_INLINE bool saves_partials(const Pass& pass) { return pass.splits.value > 1 &
 class Partial {
  public:
   TW_INLINE Partial(const Pass& pass, Index tile, Index split, Index task_bytes)
-      : start_(pass.partials + (tile * pass.splits.value + split) * task_bytes +
+      : start_(pass.partials + ((tile - pass.first_tile) * pass.splits.value + split) * task_bytes +
                4 * fresh(thread_index())) {}
 
   TW_INLINE float get(int i) const { return load_global<float>(start_ + i * kStep); }

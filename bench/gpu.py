@@ -1,0 +1,59 @@
+"""Times Tilewave against PyTorch on the GPU that PyTorch sees."""
+
+from __future__ import annotations
+
+import statistics
+from contextlib import nullcontext
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from cases import GPU_GROUPS, Call, Case, Group
+from measure import alternate, median_ratio
+from tables import HALF_TYPES, check, label, row, table
+
+QUEUED = 10  # Calls between waits, so that launching overlaps running, as it does in a model.
+
+
+def _queued(call: Call) -> Call:
+    def run() -> None:
+        for _ in range(QUEUED):
+            call()
+        torch.cuda.synchronize()
+
+    run()  # The peer may search on its first call.
+    return run
+
+
+def _time_case(group: Group, case: Case, budget: float) -> None:
+    expected = case.make(torch.float32).peer[0]().double()
+    for name, dtype in HALF_TYPES.items():
+        calls = case.make(dtype)
+        record = check(calls, expected, dtype)
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION) if torch.version.cuda else nullcontext():
+            times = alternate([*map(_queued, [*calls.ours.values(), *calls.peer])], budget)
+        peer = min(times[len(calls.ours) :], key=statistics.median)
+        for layout, ours in zip(calls.ours, times, strict=False):
+            seconds = statistics.median(ours) / QUEUED
+            row(
+                label(case, layout),
+                name,
+                f"{statistics.median(peer) / QUEUED * 1e3:.3f}",
+                f"{seconds * 1e3:.3f}",
+                f"{record['flops'] / seconds / 1e12:.1f}",
+                f"{median_ratio(peer, ours):.2f}",
+                group.target if torch.version.cuda else "",
+            )
+
+
+def against_gpu_peer(group_name: str, budget: float) -> None:
+    if not torch.cuda.is_available():
+        print("\nPyTorch sees no GPU, so none was timed. ./dev kernels gives the counted figures.")
+        return
+    torch.backends.cudnn.benchmark = True
+    columns = "Case", "Type", "PyTorch ms", "Tilewave ms", "TFLOP/s", "Ratio", "Target"
+    table(torch.cuda.get_device_name(), *columns)
+    with torch.device("cuda"):
+        for group in GPU_GROUPS:
+            for case in group.cases if group_name.lower() in group.name.lower() else []:
+                _time_case(group, case, budget)
