@@ -41,7 +41,8 @@ def fingerprint(source: Path, flags: list[str]) -> str:
     files = set(project_files(source, folders))
     for flag in flags:
         if flag.startswith("-DTW_") and flag.endswith('.h"'):
-            files |= {path for f in folders if (path := f / flag.split('"')[1]).is_file()}
+            for header in (folder / flag.split('"')[1] for folder in folders):
+                files |= project_files(header, folders) if header.is_file() else set()
     files |= {config for folder in source.parents if (config := folder / ".clang-tidy").exists()}
     digest = hashlib.sha256(" ".join([str(source), *flags]).replace(str(ROOT), "").encode())
     for path in [*sorted(files), ROOT / "tools/requirements.txt"]:
@@ -49,9 +50,43 @@ def fingerprint(source: Path, flags: list[str]) -> str:
     return digest.hexdigest()
 
 
+def gpu_compilations() -> list[tuple[Path, list[str]]]:
+    """Every kernel for one target, the smallest for each other family, and the emulator's."""
+
+    def flags(target: str) -> list[str]:
+        if target.startswith("sm_"):
+            platform, own = (
+                "nvidia",
+                ["-xcuda", "-nocudainc", "-nocudalib", "--cuda-path=none", "--cuda-feature=+ptx78"],
+            )
+        else:
+            platform, own = "amd", ["-xhip", "-nogpuinc", "-nogpulib"]
+        return [
+            *own,
+            *("--offload-device-only", f"--offload-arch={target}", "-std=c++20", f"-I{ROOT}/src"),
+            *("-include", "gpu/kernels/platform/device_code.h"),
+            f'-DTW_PLATFORM_HEADER="gpu/kernels/platform/{platform}.h"',
+        ]
+
+    kernels, emulator = ROOT / "src/gpu/kernels", ROOT / "tests/emulator"
+    twin = [
+        "-xc++",
+        "-std=c++20",
+        f"-I{ROOT}/src",
+        f"-I{emulator}",
+        '-DTW_PLATFORM_HEADER="twin_platform.h"',
+    ]
+    return [
+        *((path, flags("gfx1151")) for path in kernels.glob("*.hip")),
+        *((kernels / "matmul.hip", flags(target)) for target in ("gfx1201", "gfx942", "sm_80")),
+        *((path, twin) for path in emulator.glob("*.hip")),
+    ]
+
+
 def compilations(build: Path) -> list[tuple[Path, list[str]]]:
     jobs = [(path, ["-std=c11", f"-I{ROOT}/include"]) for path in ROOT.glob("examples/**/*.c")]
     jobs += [(path, ["-std=c++20", f"-I{ROOT}/include"]) for path in ROOT.glob("examples/**/*.cpp")]
+    jobs += gpu_compilations()
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source, words = Path(entry["file"]), shlex.split(entry["command"])
         flags = [word for word in words[1 : words.index("-o")] if not word.startswith("--param")]

@@ -196,7 +196,7 @@ class Attention {
     weigh<Vectors>(row, range, peak, rescale);
     if (hides_nan) return;
     for_each_row_tile(task_.value_width, [&](Index d, auto width) {
-      add_values<width, Vectors>(output_strip(row), d, range, rescale);
+      add_values<width, Vectors>(row, d, range, rescale);
     });
   }
 
@@ -262,10 +262,18 @@ class Attention {
 
   // Oᵀ = rescale · Oᵀ + Vᵀ Pᵀ, for a few columns of V.
   template <int Width, int Vectors>
-  [[gnu::noinline]] void add_values(float* strip, Index d, KeyRange range,
+  [[gnu::noinline]] void add_values(Index row, Index d, KeyRange range,
                                     const Vec (&rescale)[Vectors]) {
     const Index first = range.begin / Format::kTerms, end = words_for<Format>(range.end);
     const Lines lines = buffers_.upcoming.take(end - first);
+
+    // A long task's strips have left the L2 cache since the last block of keys.
+    const float* next_q = q_strip(row + kTileColumns) + d * kTileColumns;
+    float* strip = output_strip(row);
+    for (Index word = 0; word < Width * kTileColumns; word += kLineWords) {
+      prefetch(strip + d * kTileColumns, 4 * word);
+      prefetch(next_q, 4 * word);
+    }
 
     const float* values = buffers_.values + d;
     const Index step = value_step_;

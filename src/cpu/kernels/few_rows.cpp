@@ -54,16 +54,25 @@ template <DType T, int Rows, int Columns>
 // The transposed product: b's columns are the tile's rows, and a's rows lie across the lanes.
 // Multiplies one chunk of them, and meanwhile fetches the chunk that lies `ahead` bytes further on.
 template <class Format, int Columns, int Vectors>
-[[gnu::noinline]] void stream_tile(const float* staged, Strip a, Index words, const Source b,
-                                   Index ahead, float* sums, Index step, bool add) {
-  const auto left = [&](Index i, Index k) TW_INLINE_LAMBDA {
-    return splat(staged[i * padded_step(kChunkWords) + k]);
-  };
+[[gnu::noinline]] void stream_tile(const float* columns, Index column_step, Strip a, Index words,
+                                   const Source b, Index ahead, float* sums, Index step, bool add) {
+  const auto left = [&](Index i, Index k)
+                        TW_INLINE_LAMBDA { return splat(columns[i * column_step + k]); };
+  const bool in_place = static_cast<const void*>(columns) == b.data;
   const Index word_bytes = Format::kTerms * b.row_stride;
   Tile<Format, Columns, Vectors> tile;
   Index k = 0;
   for (; k + kLineWords <= words; k += kLineWords) {
-    unroll<Columns>([&](auto j) TW_INLINE_LAMBDA { prefetch(b.at(0, j), ahead + k * word_bytes); });
+    const auto next = [&](Index j) TW_INLINE_LAMBDA {
+      return reinterpret_cast<std::uintptr_t>(b.at(0, j)) + ahead + k * word_bytes;
+    };
+    // Columns that are read in place may share sets of the L1 cache, so their next chunk waits in
+    // L2.
+    if (in_place) {
+      unroll<Columns>([&](auto j) TW_INLINE_LAMBDA { prefetch<2>(next(j)); });
+    } else {
+      unroll<Columns>([&](auto j) TW_INLINE_LAMBDA { prefetch<3>(next(j)); });
+    }
     tile.accumulate(k, k + kLineWords, left, a);
   }
   tile.accumulate(k, words, left, a);
@@ -75,6 +84,10 @@ void stream_columns_as(const MatmulTask& task, FewRowsBuffers& buffers) {
   constexpr Index kChunk = kChunkWords * Format::kTerms;
   const Index step = round_up(task.rows, kLanes);
   const Index block = kPackedWords / round_up(task.rows, kTileColumns) / kChunkWords * kChunk;
+  // Anything but aligned fp32 is first converted, a chunk at a time.
+  const bool in_place = task.b.dtype == DType::kF32 && task.b.row_stride == 4 &&
+                        reinterpret_cast<std::uintptr_t>(task.b.data) % 4 == 0;
+  const Index column_step = in_place ? task.b.column_stride / 4 : padded_step(kChunkWords);
 
   for_each_depth_block(task.depth, block, [&](Index first_term, Index terms) {
     const Index words = words_for<Format>(terms), strip_words = words * kTileColumns;
@@ -84,13 +97,15 @@ void stream_columns_as(const MatmulTask& task, FewRowsBuffers& buffers) {
     for_each_row_tile(task.columns, [&](Index column, auto columns) {
       for_each_depth_block(terms, kChunk, [&](Index term, Index chunk) {
         const Source b = task.b.from(first_term + term, column);
-        pack<Format>(b.transposed(), columns, chunk, {buffers.staged, padded_step(kChunkWords), 1});
+        const float* from = in_place ? reinterpret_cast<const float*>(b.data) : buffers.staged;
+        if (!in_place)
+          pack<Format>(b.transposed(), columns, chunk, {buffers.staged, column_step, 1});
         const Index ahead = term + chunk < terms ? chunk * b.row_stride
                                                  : columns * b.column_stride - term * b.row_stride;
         for (Index row = 0; row < task.rows; row += kTileColumns) {
           const Strip a{buffers.a + row * words + term / Format::kTerms * kTileColumns};
           with_strip_vectors(task.rows - row, [&](auto vectors) {
-            stream_tile<Format, columns, vectors>(buffers.staged, a, words_for<Format>(chunk), b,
+            stream_tile<Format, columns, vectors>(from, column_step, a, words_for<Format>(chunk), b,
                                                   ahead, buffers.sums + column * step + row, step,
                                                   first_term + term > 0);
           });
