@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 
 file(STRINGS include/tilewave/tilewave.h version REGEX "^#define TW_VERSION_[A-Z]+ [0-9]+$")
 list(TRANSFORM version REPLACE ".* " "")

@@ -65,7 +65,7 @@ def _on_threads(loop: Callable[[int], int], threads: int) -> Callable[[], int]:
 
 
 def peak_loop(threads: int) -> Callable[[], int]:
-    """Runs at the FMA peak for long enough to hide the threads' waking, and returns the operations done."""
+    """Runs at the FMA peak, long enough to hide the threads' waking, and returns its operations."""
     return _on_threads(
         lambda _: int(_LIMITS.multiply_add_loop(10_000_000 * min(threads**2, 8))), threads
     )

@@ -14,37 +14,42 @@ if(gpu_targets STREQUAL all)
   set(gpu_targets ${all_gpu_targets})
 endif()
 
-# Needs clang 19 or later, and its own lld.
-function(tilewave_is_gpu_compiler result compiler)
-  execute_process(COMMAND ${compiler} -dumpversion OUTPUT_VARIABLE version ERROR_QUIET)
-  execute_process(COMMAND ${compiler} -print-prog-name=ld.lld OUTPUT_VARIABLE linker
-                  OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-  if(NOT version VERSION_GREATER_EQUAL 19 OR NOT IS_ABSOLUTE "${linker}")
-    set(${result} FALSE PARENT_SCOPE)
-  endif()
-endfunction()
-
-if(gpu_targets)
+# Finds clang 19 or later that has its own lld.
+function(tilewave_find_gpu_compiler)
   # ROCm keeps its clang off the PATH, in its own folder or in the _rocm_sdk_core wheel.
   file(GLOB rocm_folders $ENV{ROCM_PATH}/llvm/bin /opt/rocm/llvm/bin /opt/rocm-*/llvm/bin
        $ENV{VIRTUAL_ENV}/lib/python*/site-packages/_rocm_sdk_core/lib/llvm/bin)
-  find_program(TILEWAVE_GPU_COMPILER
-    NAMES clang++-22 clang++-23 clang++-21 clang++-20 amdclang++ clang++-19 clang++
-    HINTS ${rocm_folders} VALIDATOR tilewave_is_gpu_compiler DOC "The clang that builds GPU code")
-  if(NOT TILEWAVE_GPU_COMPILER)
-    message(WARNING "Found no clang 19 or later with lld, so the library will be CPU-only.")
-    set(gpu_targets "")
-  endif()
+  foreach(name clang++-22 clang++-23 clang++-21 clang++-20 amdclang++ clang++-19 clang++)
+    unset(compiler)
+    find_program(compiler ${name} HINTS ${rocm_folders} NO_CACHE)
+    execute_process(COMMAND ${compiler} -dumpversion OUTPUT_VARIABLE version ERROR_QUIET)
+    execute_process(COMMAND ${compiler} -print-prog-name=ld.lld OUTPUT_VARIABLE linker ERROR_QUIET)
+    if(version VERSION_GREATER_EQUAL 19 AND IS_ABSOLUTE "${linker}")
+      set(TILEWAVE_GPU_COMPILER ${compiler} CACHE FILEPATH "The clang that builds GPU code")
+      return()
+    endif()
+  endforeach()
+endfunction()
+
+if(gpu_targets AND NOT DEFINED TILEWAVE_GPU_COMPILER)
+  tilewave_find_gpu_compiler()
+endif()
+if(gpu_targets AND NOT TILEWAVE_GPU_COMPILER)
+  message(WARNING "Found no clang 19 or later with lld, so the library will be CPU-only.")
+  set(gpu_targets "")
 endif()
 
 if(gpu_targets)
   execute_process(COMMAND ${TILEWAVE_GPU_COMPILER} --target=amdgcn-amd-amdhsa -nogpulib
                   --print-supported-cpus OUTPUT_QUIET ERROR_VARIABLE known_targets)
+  execute_process(COMMAND ${TILEWAVE_GPU_COMPILER} --target=nvptx64-nvidia-cuda -nogpulib
+                  --print-supported-cpus OUTPUT_QUIET ERROR_VARIABLE nvidia_targets)
+  string(APPEND known_targets "${nvidia_targets}")
   foreach(target IN LISTS gpu_targets)
     if(NOT target MATCHES "^(gfx(90a|942|950|9-4-|103|10-3-|110|115|11-|120|12-)|sm_([89].|...)$)")
       message(WARNING "Tilewave has no kernels for ${target}, so it is left out.")
       list(REMOVE_ITEM gpu_targets ${target})
-    elseif(target MATCHES ^gfx AND NOT known_targets MATCHES "\t${target}\n")
+    elseif(NOT known_targets MATCHES "\t${target}\n")
       message(WARNING "${TILEWAVE_GPU_COMPILER} does not know ${target}, so it is left out.")
       list(REMOVE_ITEM gpu_targets ${target})
     endif()

@@ -71,8 +71,8 @@ def dispatch(
 
     outputs = [allocate(given[0]) for allocate in call.allocators]
     pointers = [*map(kind.pointer, given), *absent, *map(kind.pointer, outputs)]
-    # PyTorch's allocator reuses a block only for later work on the same stream, so the workspace may
-    # be dropped while the kernels are still queued.
+    # PyTorch's allocator reuses a block only for later work on the same stream, so the workspace
+    # may be dropped while the kernels are still queued.
     workspace = call.allocate_workspace and call.allocate_workspace(given[0])
     scratch = 0 if workspace is None else kind.pointer(workspace)
     stream = 0 if call.gpu is None else kind.stream(call.gpu)

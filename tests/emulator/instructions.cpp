@@ -98,8 +98,8 @@ void run_matrix_instruction(void* const* erased, unsigned lanes) {
       b[kPlaces[kB][lane][slot]] = of(lane).b[slot];
   }
   for (unsigned lane = 0; Instruction(Which) == Instruction::kRdna3Wmma && lane < 16; ++lane) {
-    if (std::memcmp(of(lane).a, of(lane + 16).a, 64) != 0 ||
-        std::memcmp(of(lane).b, of(lane + 16).b, 64) != 0) {
+    const auto differ = [](const void* x, const void* y) { return std::memcmp(x, y, 64) != 0; };
+    if (differ(of(lane).a, of(lane + 16).a) || differ(of(lane).b, of(lane + 16).b)) {
       return fault("the two halves of the wave give WMMA different operands");
     }
   }

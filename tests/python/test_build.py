@@ -1,6 +1,7 @@
 """What the build makes: its objects, the installed library, and the wheel."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -55,6 +56,23 @@ def test_the_examples_build_against_the_installed_library(tmp_path):
 def test_without_a_gpu_compiler_the_build_is_cpu_only_and_says_so(tmp_path):
     flags = ["-DTILEWAVE_GPU_COMPILER=", "-DTILEWAVE_BUILD_CLI=OFF"]
     assert "Building a CPU-only library" in output_of("cmake", "-S", ROOT, "-B", tmp_path, *flags)
+
+
+def test_the_build_finds_rocms_clang(tmp_path):
+    """A script stands in for it, and another for each compiler that would come first."""
+    real = re.findall(r"TILEWAVE_GPU_COMPILER:\w+=(.+)", (BUILD / "CMakeCache.txt").read_text())
+    if not real:
+        pytest.skip("needs a GPU compiler")
+    folder = tmp_path / "rocm/llvm/bin"
+    folder.mkdir(parents=True)
+    scripts = {f"clang++-{version}": "echo 14.0" for version in range(20, 24)}
+    for name, script in (scripts | {"amdclang++": f'exec {real[0]} "$@"'}).items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+    flags = ["-DTILEWAVE_GPU_TARGETS=gfx1100;gfx803", "-DTILEWAVE_BUILD_CLI=OFF"]
+    env = os.environ | {"ROCM_PATH": str(tmp_path / "rocm")}
+    printed = output_of("cmake", "-S", ROOT, "-B", tmp_path / "build", *flags, env=env)
+    assert f"GPU code for gfx1100, with {folder}/amdclang++" in printed
 
 
 def test_dev_commands_nest_and_pass_on_input_environment_and_status():

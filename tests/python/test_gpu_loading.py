@@ -123,7 +123,8 @@ import ctypes, json, numpy, tilewave as tw
 {first}
 with tw.options(device="gpu:0"):
     tw.matmul(*numpy.ones((2, 4, 4), "float32"))
-print(json.dumps([*{{line[line.index("/"):-1] for line in open("/proc/self/maps") if "amdhip" in line}}]))"""
+mapped = [line for line in open("/proc/self/maps") if "amdhip" in line]
+print(json.dumps([*{{line[line.index("/"):-1] for line in mapped}}]))"""
         return json.loads(python(program, env=environment("gfx1151") | variables))
 
     active = str(tmp_path / "env [1]")

@@ -13,7 +13,7 @@ THREADS = 256  # In every workgroup.
 
 @dataclass(frozen=True)
 class Family:
-    """What one SIMD has, from AMD's ISA guides, and its instruction costs, from AMD's calculator."""
+    """What one SIMD has, from AMD's ISA guides, and its cycles, from AMD's calculator."""
 
     lanes: int
     registers: int  # Vector registers for each lane, shared by its waves,

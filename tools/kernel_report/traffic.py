@@ -54,7 +54,7 @@ def _run_decode() -> None:
 
 
 def launches(build: Path, target: str, problems: str) -> list[Launch]:
-    """Of the "large" problems or of "decode". A process has one emulated GPU, so this starts one."""
+    """Of the "large" problems or of "decode". They run in a process with that emulated GPU."""
     with tempfile.NamedTemporaryFile("r") as counts:
         environment = os.environ | {
             "EMULATED_GPU": target,

@@ -21,6 +21,7 @@
 
 // What a load reads in place of padding, so that the main loops need no branch.
 extern "C" {
+// NOLINTNEXTLINE(misc-definitions-in-headers): each code object has its own.
 TW_GLOBAL std::uint32_t tw_zero_words[4] __attribute__((aligned(16)));
 }
 
