@@ -6,6 +6,7 @@
 #include <random>
 
 #include "checks.h"
+#include "core/text.h"
 #include "gpu/discovery.h"
 
 namespace tw::test {
@@ -39,7 +40,8 @@ TEST(Grid, SplitTilesTakeTurnsAtTheWorkspace) {
         ways, [](const Way& way) { return way.name.find("128x128_split") == std::string::npos; });
     return ways;
   };
-  expect_matches(backend, "matmul dtype=f16 m=2 n=257 k=330001");
+  expect_matches(backend,
+                 concat("matmul dtype=f16 m=2 n=257 k=", small.has("matrix_f16") ? 330001 : 45001));
 }
 
 }  // namespace

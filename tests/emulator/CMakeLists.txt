@@ -30,7 +30,7 @@ function(add_twins family pattern macro)
   foreach(source IN LISTS sources ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/broken.hip)
     get_filename_component(name ${source} NAME_WE)
     list(APPEND objects ${folder}/${name}.${family}.o)
-    tilewave_compile_kernels(${folder}/${name}.${family}.o ${source} -x c++ -O1 -fPIC
+    tilewave_compile_kernels(${folder}/${name}.${family}.o ${source} -x c++ -O2 -fPIC
       -mavx2 -mfma -mf16c -fno-exceptions -fno-strict-aliasing -fvisibility=hidden -D${macro}
       -I${CMAKE_CURRENT_SOURCE_DIR} -DTW_PLATFORM_HEADER="twin_platform.h")
   endforeach()

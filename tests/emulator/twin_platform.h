@@ -22,6 +22,7 @@ using emulator::uniform;
 inline unsigned thread_index() { return emulator::current_thread; }
 inline unsigned workgroup_index() { return emulator::current_workgroup; }
 inline auto fresh(auto x) { return x; }
+inline const auto& reread(const auto& arguments) { return arguments; }
 inline void keep_order() {}
 inline void keep_reads_ahead() {}
 inline float log2(float x) { return __builtin_log2f(x); }

@@ -67,15 +67,15 @@ class AttentionTask {
 
     for (Index key = begin; key < end; key += Keys) {
       Scores scores;
-      scorer.begin_block(scores);
       barrier();
       value_stage.commit(value_tile);
-      scorer.commit();
+      scorer.begin_block(scores);
       values.advance(Keys);
       value_stage.fetch(values);
       keep_order();
       barrier();
-      if (key >= wave_end) continue;
+      // With wider sums, skipping would cost more registers than there are.
+      if (Width <= kWidestResidentHead && key >= wave_end) continue;
 
       scorer.finish_block(scores);
       if (key + Keys > plain_end) mask(scores, key);

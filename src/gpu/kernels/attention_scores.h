@@ -57,9 +57,8 @@ class ResidentScores {
     }
   }
 
-  // All waves call these two: the first before the block's barriers, and the second between them.
-  TW_INLINE static void begin_block(Result& /*scores*/) {}
-  TW_INLINE void commit() {
+  // All waves call this, between the block's barriers. Only those that see its keys finish it.
+  TW_INLINE void begin_block(Result& /*scores*/) {
     stage_.commit(shared_);
     keys_.consumed += Keys * keys_.row_stride;
     keys_.keys_left -= Keys;
@@ -124,7 +123,6 @@ class StreamedScores {
     keys_left_ -= Keys;
   }
 
-  TW_INLINE static void commit() {}
   TW_INLINE static void finish_block(Result& /*scores*/) {}
 
  private:

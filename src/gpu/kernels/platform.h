@@ -8,6 +8,7 @@
 //   uniform(x)                           x, which all lanes share, in a scalar register
 //   fresh(x)                             x, but what depends on it is computed here, and not
 //                                        earlier, where it would hold registers through a loop
+//   reread(arguments)                    the same, for what is read from a kernel's arguments
 //   keep_order()                         stops the compiler moving instructions across it
 //   keep_reads_ahead()                   the same, for memory and matrix instructions only
 //   load_global, store_global, load_shared, store_shared, exp2, log2
@@ -29,12 +30,6 @@ namespace tw::gpu {
 
 TW_INLINE Address or_zeros(bool valid, Address address) {
   return valid ? address : reinterpret_cast<Address>(tw_zero_words);
-}
-
-// The same arguments, but what is read from them here was not loaded earlier and kept in registers.
-template <class Arguments>
-TW_INLINE const Arguments& reread(const Arguments& arguments) {
-  return (&arguments)[uniform(fresh(0U))];
 }
 
 }  // namespace tw::gpu

@@ -41,6 +41,8 @@ TW_INLINE auto fresh(auto x) {
   return x;
 }
 
+TW_INLINE const auto& reread(const auto& arguments) { return (&arguments)[uniform(fresh(0U))]; }
+
 TW_INLINE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 TW_INLINE void keep_reads_ahead() {
   __builtin_amdgcn_sched_barrier(0x406);

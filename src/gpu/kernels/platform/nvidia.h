@@ -26,8 +26,15 @@ TW_INLINE std::uint32_t shuffle(std::uint32_t word, unsigned lane) {
 
 TW_INLINE bool any_lane(bool condition) { return __nvvm_vote_any_sync(~0U, condition); }
 TW_INLINE unsigned uniform(unsigned x) { return x; }
+TW_INLINE auto fresh(auto x) {
+  if constexpr (sizeof x == 4) asm volatile("" : "+r"(x));
+  return x;
+}
+TW_INLINE const auto& reread(const auto& arguments) {
+  return arguments;
+}  // They take no registers.
+
 // ptxas does the scheduling.
-TW_INLINE auto fresh(auto x) { return x; }
 TW_INLINE void keep_order() {}
 TW_INLINE void keep_reads_ahead() {}
 
