@@ -43,7 +43,9 @@ def test_lane_layouts_are_those_of_amds_calculator(instruction):
 
 def launch(flaw, workgroups=1, threads=256):
     """Runs a kernel of broken.hip, and returns its fault and its words."""
-    words = np.arange(256, dtype=np.uint32)
+    room = np.zeros(256 + 16, np.uint32)
+    words = room[-room.ctypes.data % 64 // 4 :][:256]  # They start a cache line.
+    words[:] = range(256)
     address = ctypes.c_uint64(words.ctypes.data)
     emulator().adopt(address.value, words.nbytes)
     fault = emulator().launch(f"broken_{flaw}".encode(), workgroups, threads, ctypes.byref(address))
