@@ -11,7 +11,7 @@ from collections import defaultdict
 import torch
 
 import tilewave as tw
-from cases import GROUPS, TINY, Group
+from cases import GROUPS, TINY, Call, Group
 from gpu import against_gpu_peer
 from measure import (
     SLOW_SECONDS,
@@ -78,6 +78,19 @@ def against_peer(groups: list[Group], threads: int, budget: float) -> None:
         )
 
 
+def _fastest(calls: list[Call]) -> tuple[float, Call]:
+    return min(((capped_seconds(call), call) for call in calls), key=lambda pair: pair[0])
+
+
+def _ratio_to_slow_peer(peer: tuple[float, Call], ours: Call, times: list[float]) -> str:
+    """Only a close result needs the two to alternate."""
+    best, call = peer
+    ratio = best / statistics.median(times)
+    if best >= SLOW_SECONDS:
+        return f"over {ratio:.1f}"
+    return f"{ratio if ratio > 3 else median_ratio(*alternate([call, ours], 0.5)):.1f}"
+
+
 def sixteen_bit(groups: list[Group], budget: float, with_peer: bool) -> None:
     torch.set_num_threads(1)
     columns = [f"{name} {what}" for what in ("rate of fp32", "ratio") for name in HALF_TYPES]
@@ -88,15 +101,12 @@ def sixteen_bit(groups: list[Group], budget: float, with_peer: bool) -> None:
         expected = full.peer[0]().double()
         for calls, dtype in zip(halves, HALF_TYPES.values(), strict=True):
             check(calls, expected, dtype)
-        peers = [min(map(capped_seconds, calls.peer)) for calls in halves if with_peer]
+        peers = [_fastest(calls.peer) for calls in halves if with_peer]
         for layout, call in full.ours.items():
-            fp32, *times = alternate([call, *(calls.ours[layout] for calls in halves)], budget)
+            ours = [calls.ours[layout] for calls in halves]
+            fp32, *times = alternate([call, *ours], budget)
             rates = [f"{median_ratio(fp32, half):.0%}" for half in times]
-            ratios = [
-                f"{'over ' if peer >= SLOW_SECONDS else ''}{peer / statistics.median(half):.1f}"
-                for peer, half in zip(peers, times, strict=False)
-            ]
-            row(label(case, layout), *rates, *ratios)
+            row(label(case, layout), *rates, *map(_ratio_to_slow_peer, peers, ours, times))
 
 
 def call_overhead() -> None:

@@ -92,7 +92,7 @@ build() {
     log=$(cmake -S "$root" -B "$folder" "${flags[@]}") || { echo "$log"; return 1; }
     echo "$root ${flags[*]}" >"$folder/flags"
   fi
-  ninja -C "$folder" "${targets[@]}" | sed -u '/^ninja: \(Entering\|no work\)/d'
+  ninja -C "$folder" "${targets[@]}" | sed -u '/^ninja: \(Entering\|no work\)/d; /Re-checking globbed/d'
 }
 
 # build_release TARGETS [GPU_TARGET...]
