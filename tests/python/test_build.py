@@ -85,7 +85,12 @@ def test_dev_commands_nest_and_pass_on_input_environment_and_status():
 
 @pytest.mark.full
 def test_pip_installs_a_working_package(tmp_path):
-    flags = ["--no-build-isolation", "-Ccmake.define.TILEWAVE_GPU_TARGETS=gfx1201", "-t", tmp_path]
+    flags = [
+        "--no-build-isolation",
+        "--config-settings=cmake.define.TILEWAVE_GPU_TARGETS=gfx1201",
+        "-t",
+        tmp_path,
+    ]
     output_of(sys.executable, "-m", "pip", "install", *flags, ROOT)
     path = os.pathsep.join(map(str, [tmp_path, Path(numpy.__file__).parents[1]]))
     program = """
