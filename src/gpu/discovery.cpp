@@ -10,7 +10,7 @@ namespace tw::gpu {
 namespace {
 
 struct RuntimeKind {
-  std::string_view name, library;
+  std::string_view name, file;
   std::unique_ptr<Runtime> (*open)(void*, std::string);
 };
 
@@ -21,13 +21,13 @@ constexpr RuntimeKind kKinds[] = {{"HIP", "libamdhip64.so", open_hip},
 // neither runtime can be unloaded safely.
 std::string try_runtime(const RuntimeKind& kind, const std::vector<std::string>& paths,
                         Discovery& found) {
-  std::string reason = concat(kind.name, " is not installed (no ", kind.library, " was found)");
+  std::string reason = concat(kind.name, " is not installed (no ", kind.file, " was found)");
   for (const std::string& path : paths) {
     void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (!library && path.find('/') != std::string::npos)
       reason = concat(kind.name, " did not load: ", dlerror());
     if (!library) continue;
-    std::string where = loaded_library(kind.library);
+    std::string where = loaded_library(kind.file);
     try {
       auto runtime = kind.open(library, where);
       const std::vector<DeviceProperties> devices = runtime->start();
@@ -55,7 +55,7 @@ Discovery search() {
   std::vector<std::string> reasons;
   std::vector<const RuntimeKind*> not_loaded;
   for (const RuntimeKind& kind : kKinds) {
-    const std::string path = loaded_library(kind.library);
+    const std::string path = loaded_library(kind.file);
     if (path.empty()) {
       not_loaded.push_back(&kind);
     } else if (!found.runtime) {
@@ -64,7 +64,7 @@ Discovery search() {
   }
   for (const RuntimeKind* kind : not_loaded) {
     if (!found.runtime)
-      reasons.push_back(try_runtime(*kind, installed_libraries(kind->library), found));
+      reasons.push_back(try_runtime(*kind, installed_libraries(kind->file), found));
   }
   if (!found.runtime) found.why_none = join(reasons, "; ");
   return found;

@@ -25,6 +25,8 @@ def test_no_kernel_spills_or_crowds_out_other_waves(target):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs the emulator")
 @pytest.mark.parametrize("target", sorted({"gfx1151", "gfx1201", "gfx942"} & set(AMD)))
 def test_the_heavy_kernels_meet_their_counted_goals(target):
+    if b"clang version 22" not in (BUILD / f"gpu/matmul.{target}.hsaco").read_bytes():
+        pytest.skip("the goals are set for clang 22's schedule")
     heavy = report.heavy_kernels(BUILD, target, report.all_kernels(BUILD, target))
     assert {each.kernel.name.split("_")[1] for each in heavy} == {"matmul", "conv", "attention"}
     assert list(report.loop_misses(heavy)) == []
