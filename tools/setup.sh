@@ -71,7 +71,7 @@ need_gpu_compiler() {
   done
   apt_get update || true
   for version in "${versions[@]}"; do
-    if [[ $(apt-cache policy "clang-$version") == *Candidate:\ [0-9]* ]]; then
+    if [[ $(LC_ALL=C apt-cache policy "clang-$version") == *Candidate:\ [0-9]* ]]; then
       need_packages "clang-$version" "lld-$version" "llvm-$version"
       return
     fi
@@ -113,7 +113,7 @@ build_release() {
 prepare() {
   quietly need_python
   quietly build_release "$@"
-local link=$root/python/tilewave/libtilewave.so
+  local link=$root/python/tilewave/libtilewave.so
   [[ -L $link ]] || ln -sfn ../../build/release/lib/libtilewave.so "$link"
   export PATH=$root/build/release/bin:$venv/bin:$PATH
   export PYTHONPATH=$root/python${PYTHONPATH:+:$PYTHONPATH}

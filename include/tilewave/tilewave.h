@@ -101,8 +101,8 @@ TW_API const char* tw_plan_record(const tw_plan* plan);
 /* Each operation has three functions:
  *   tw_*_output_sizes  fills `sizes`, which needs room for the output's rank; it ignores `output`
  *   tw_*_plan          makes a plan
- *   tw_*_run           runs it. GPU tensors: queues the work on `stream`, a hipStream_t or
- * CUstream, and does not wait. Host tensors: ignores `stream`, and finishes the work */
+ *   tw_*_run           runs it. GPU tensors: queues the work on `stream` (a hipStream_t or
+ *                      CUstream) and does not wait. Host tensors: ignores it, and finishes */
 
 /* ---- Convolution in 1, 2 or 3 dimensions ---- */
 

@@ -12,6 +12,8 @@ namespace {
 
 constexpr Index kBandTiles = 8, kLeastSplitSteps = 8;
 
+Index step_terms(DType dtype) { return Index{kStepChunks} * kChunkBytes / size_of(dtype); }
+
 std::string_view fetch_name(Fetch fetch) {
   if (fetch == Fetch::gather) return "gather";
   return fetch == Fetch::along_terms ? "along_terms" : "along_rows";
@@ -76,17 +78,16 @@ class ProductPlan {
     // A smaller tile reads its operands twice as often for each multiply.
     double efficiency = side == 128 ? 1 : 0.6;
     for (const Fetch fetch : {d_.left, d_.right}) efficiency *= fetch == Fetch::gather ? 0.6 : 1;
-    const Work work{
-        .op = d_.op,
-        .kernel = concat("tw_", d_.op, "_", name(d_.dtype), "_", side, "_", fetch_name(d_.left),
-                         "_", fetch_name(d_.right)),
-        .dtype = d_.dtype,
-        .tiles = tiles,
-        .steps = a.steps,
-        .step_flops = 2 * volume(side, side, kStepChunks * kChunkBytes / size_of(d_.dtype)),
-        .efficiency = efficiency,
-        .partial_bytes = 4 * side * side,
-        .partial_share = volume(min(a.columns, side)) / volume(side)};
+    const Work work{.op = d_.op,
+                    .kernel = concat("tw_", d_.op, "_", name(d_.dtype), "_", side, "_",
+                                     fetch_name(d_.left), "_", fetch_name(d_.right)),
+                    .dtype = d_.dtype,
+                    .tiles = tiles,
+                    .steps = a.steps,
+                    .step_flops = 2 * volume(side, side, step_terms(d_.dtype)),
+                    .efficiency = efficiency,
+                    .partial_bytes = 4 * side * side,
+                    .partial_share = volume(min(a.columns, side)) / volume(side)};
     return {device, work, split ? useful_splits(device, work, kLeastSplitSteps) : 1};
   }
 
@@ -112,10 +113,6 @@ Offer offer(const Device& device, const Description<Arguments>& best) {
   return offer;
 }
 
-Index steps_for(Index terms, DType dtype) {
-  return ceil_div(terms * size_of(dtype), Index{kStepChunks} * kChunkBytes);
-}
-
 // Whether an axis of this size and stride is whole chunks, and the other stride keeps them aligned.
 bool runs_in_chunks(Index size, Index stride, Index other_stride, DType dtype) {
   return stride == size_of(dtype) && in_chunks(size * stride, other_stride);
@@ -135,7 +132,7 @@ Offer offer_product(Product p, const Device& device) {
   a.rows = p.n.size;
   a.columns = p.m.size;
   a.terms = p.k.size;
-  a.steps = steps_for(a.terms, p.dtype);
+  a.steps = ceil_div(a.terms, step_terms(p.dtype));
   a.left = {0, p.n.b * bytes, p.k.b * bytes};
   a.right = {0, p.m.a * bytes, p.k.a * bytes};
   a.bias = {0, p.n.bias * bytes, p.m.bias * bytes};
@@ -205,7 +202,7 @@ Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device) {
   a.rows = conv.group_outputs();
   a.columns = conv.batch();
   a.terms = conv.group_inputs();
-  a.steps = steps_for(a.terms, dtype);
+  a.steps = ceil_div(a.terms, step_terms(dtype));
   a.left = {0, conv.weight.byte_stride(0), conv.weight.byte_stride(1)};
   a.right = {0, conv.input.byte_stride(0), conv.input.byte_stride(1)};
   a.bias = {0, conv.bias ? conv.bias->byte_stride(0) : 0, 0};
@@ -237,7 +234,7 @@ Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device) {
                        given.inputs + given.pad_before + given.pad_after <= INT32_MAX;
     a.output_in_chunks &= in_chunks(axis.output_stride);
   }
-  set_carries(a, kStepChunks * kChunkBytes / bytes);
+  set_carries(a, step_terms(dtype));
   if (input_in_chunks) d.right = Fetch::along_terms;
   if (input_in_chunks && weight_in_chunks) d.left = Fetch::along_terms;
   return offer(device, d);

@@ -19,7 +19,7 @@ TW_INLINE To as(From value) {
 }
 
 // Each type reads element i of a word, and makes a word from consecutive floats. Narrowing rounds
-// to nearest even. `weights` is the same for values from 0 to 1, where it may be quicker.
+// to nearest even. `weights` is the same for softmax weights, where it may be quicker.
 struct F32 {
   using Bits = std::uint32_t;
   TW_INLINE static float widen(Word word, int /*i*/) { return as<float>(word); }

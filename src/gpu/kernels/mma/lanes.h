@@ -8,9 +8,8 @@
 //
 // A trait adds to or overrides what is here:
 //   multiply(sums[], left, right[])    one tile of the left operand with several of the right
-//   left, right(read, step)            a lane's operand, from read(row of the tile, chunk of the
-//   block) share(chunk, step)                 the right operand, if each lane holds its group's
-//   chunk
+//   left, right(read, step)            a lane's operand, from read(tile's row, block's chunk)
+//   share(chunk, step)                 the right operand, if each lane holds its group's chunk
 #pragma once
 
 #include "gpu/kernels/elements.h"

@@ -44,9 +44,8 @@ TW_INLINE auto fresh(auto x) {
 TW_INLINE const auto& reread(const auto& arguments) { return (&arguments)[uniform(fresh(0U))]; }
 
 TW_INLINE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
-TW_INLINE void keep_reads_ahead() {
-  __builtin_amdgcn_sched_barrier(0x406);
-}  // VALU, SALU and TRANS may cross.
+// The mask lets VALU, SALU and TRANS instructions cross.
+TW_INLINE void keep_reads_ahead() { __builtin_amdgcn_sched_barrier(0x406); }
 TW_INLINE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 TW_INLINE float log2(float x) { return __builtin_amdgcn_logf(x); }
 

@@ -30,9 +30,8 @@ TW_INLINE auto fresh(auto x) {
   if constexpr (sizeof x == 4) asm volatile("" : "+r"(x));
   return x;
 }
-TW_INLINE const auto& reread(const auto& arguments) {
-  return arguments;
-}  // They take no registers.
+// Arguments take no registers here.
+TW_INLINE const auto& reread(const auto& arguments) { return arguments; }
 
 // ptxas does the scheduling.
 TW_INLINE void keep_order() {}
