@@ -30,8 +30,9 @@ TEST_P(Conv, LayersOfSeveralBlocksMatch) {
   expect_both_layouts_match(GetParam(), "dtype=f16 input=1x8x50x47 weight=24x8x3x3 pad=1");
   expect_both_layouts_match(GetParam(), "dtype=f16 input=2x64x12x12 weight=64x64x3x3 pad=1 bias");
   expect_both_layouts_match(GetParam(), "input=1x3x5 weight=1030x3x2 bias");
-  if (!GetParam().is_gpu) {  // It has more taps than the CPU's table, and is slow to emulate.
+  if (!GetParam().is_gpu) {  // These are slow to emulate.
     expect_both_layouts_match(GetParam(), "input=1x2x3000 weight=3x2x1100 pad=40");
+    expect_both_layouts_match(GetParam(), "input=1x3x60x60 weight=16x3x7x7 pad=3 stride=2");
   }
   expect_both_layouts_match(GetParam(), "input=1x3x30x30 weight=16x3x7x7 pad=3 stride=2");
 }
@@ -57,6 +58,8 @@ TEST_P(Conv, VolumesOfSidePowerOfTwoPlusTwoMatch) {
 TEST_P(Conv, DepthwiseInThreeDimensionsMatches) {
   expect_both_layouts_match(GetParam(),
                             "dtype=f16 input=1x3x5x4x12 weight=3x1x5x5x5 pad=2 groups=3");
+  if (GetParam().is_gpu) return;  // This one is slow to emulate.
+  expect_both_layouts_match(GetParam(), "input=1x6x5x9x12 weight=6x1x5x5x5 pad=2 groups=6");
 }
 
 TEST_P(Conv, DilatedOneDimensionalLayersMatch) {

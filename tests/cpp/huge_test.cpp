@@ -30,6 +30,11 @@ void expect_match_within_the_workspace_limit(const char* device, const char* lin
 
 TEST_P(Huge, MatchesOnTheCpu) { expect_match_within_the_workspace_limit("cpu", GetParam()); }
 
+TEST(HugeDepthwise, MatchesInFp32OnTheCpu) {
+  expect_match_within_the_workspace_limit(
+      "cpu", "conv input=1x512x9x22x40 weight=512x1x5x5x5 pad=2 groups=512");
+}
+
 TEST_P(Huge, MatchesOnTheGpu) {
   const auto& devices = gpu::discover().devices;
   if (devices.empty() || reference::TrialData::bytes_needed(parse_problem(GetParam())) >
