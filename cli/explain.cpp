@@ -18,7 +18,7 @@ void print_explanation(const Job& job, const Selection& selection) {
                candidate.solver->name, candidate.reason.empty() ? "chosen" : candidate.reason);
     if (const auto& configuration = candidate.configuration) {
       fmt::print(": {}, {} multiplies, about {:.3g} ms, workspace {}", configuration->name,
-                 name(configuration->precision), candidate.estimated_ms(),
+                 configuration->precision, candidate.estimated_ms(),
                  format_bytes(static_cast<double>(configuration->workspace)));
     }
     fmt::print("\n");

@@ -88,7 +88,8 @@ Trial run_trial(const Problem& problem, const Context& context, int repeats) {
   }
   trial.error = comparison.error();
   trial.sampled = comparison.sampled;
-  const double bound = reference::error_bound(dtype(problem));
+  const double bound = reference::error_bound(problem, plan.selection().winner()->solver->family,
+                                              plan.configuration().precision);
   if (trial.fault.empty() && !(trial.error <= bound)) {
     trial.fault = fmt::format("the error of {:.2g} is above the bound of {:g}", trial.error, bound);
   }

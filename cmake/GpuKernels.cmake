@@ -2,7 +2,8 @@
 set(TILEWAVE_GPU_TARGETS all CACHE STRING
     "GPU targets, as in gfx1151;sm_80. Also: all, or nothing for a CPU-only library")
 
-set(gpu_operations matmul conv attention)
+file(GLOB gpu_operations CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/gpu/kernels/*.hip)
+list(TRANSFORM gpu_operations REPLACE ".*/(.+)\\.hip" "\\1")
 set(all_gpu_targets
   gfx90a gfx942 gfx950 gfx9-4-generic
   gfx1030 gfx1031 gfx1032 gfx1034 gfx1035 gfx1036 gfx10-3-generic
@@ -64,8 +65,9 @@ endif()
 
 # clang writes no dependency file for device code.
 file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/gpu/kernels/*.h)
-list(APPEND kernel_headers ${PROJECT_SOURCE_DIR}/src/core/index.h
-     ${PROJECT_SOURCE_DIR}/src/core/visibility.h)
+foreach(header activation correlation dtype index visibility winograd)
+  list(APPEND kernel_headers ${PROJECT_SOURCE_DIR}/src/core/${header}.h)
+endforeach()
 
 # Compiles one file of kernels with the GPU compiler. The remaining arguments are its flags.
 function(tilewave_compile_kernels output source)

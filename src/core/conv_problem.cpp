@@ -80,40 +80,64 @@ Sizes ConvProblem::output_sizes() const {
 void ConvProblem::validate() {
   normalize(input, "input");
   normalize(weight, "weight");
-  normalize_output(output, output_sizes(), "output");
-  require_dtype(weight, dtype(), "weight");
-  require_dtype(output, dtype(), "output");
+  const Sizes sizes = output_sizes();
+  if (output.sizes != sizes) {
+    throw invalid("output: shape is ", output.sizes, ", but the result is ", sizes);
+  }
+  normalize(output, "output");
   if (bias) {
     normalize(*bias, "bias");
-    require_dtype(*bias, dtype(), "bias");
-    if (bias->sizes != Sizes{output.sizes[1]}) {
-      throw invalid("bias: shape is [", bias->sizes, "], but the output has ", output.sizes[1],
+    if (bias->sizes != Sizes{sizes[1]}) {
+      throw invalid("bias: shape is [", bias->sizes, "], but the output has ", sizes[1],
                     " channels");
     }
   }
+  if (residual) {
+    normalize(*residual, "residual");
+    residual = broadcast(*residual, sizes, "residual");
+  }
+  if (direction == Direction::kForward) {
+    if (accumulate) throw invalid("accumulate: only a gradient takes it; use a residual");
+  } else if (residual || activation != Activation::kNone) {
+    throw invalid(residual ? "residual" : "activation", ": only the forward pass takes it");
+  }
+  for (const auto& [name, tensor, is_output] : operands()) {
+    if (!tensor) continue;
+    require_dtype(*tensor, dtype(), name);
+    if (is_output) require_no_overlap(*tensor, name);
+  }
+}
+
+ConvProblem::Slot ConvProblem::result_slot() const {
+  if (direction == Direction::kForward) return kOutput;
+  return direction == Direction::kDataGradient ? kInput : kWeight;
 }
 
 Operands ConvProblem::operands() const {
-  return {{{"input", &input},
-           {"weight", &weight},
-           {"bias", bias ? &*bias : nullptr},
-           {"output", &output, true}}};
+  const Slot result = result_slot();
+  Operands all = {{{"input", &input, result == kInput},
+                   {"weight", &weight, result == kWeight},
+                   {"bias", bias && result != kInput ? &*bias : nullptr, result == kWeight},
+                   {"output", &output, result == kOutput},
+                   {"residual", residual ? &*residual : nullptr}}};
+  if (accumulate) {
+    all[kResidual] = {"accumulated", all[result].tensor};
+    all[kBiasResidual] = {"accumulated_bias", all[kBias].tensor};
+  }
+  return all;
+}
+
+// A transposed convolution may write an output twice: once for all, and once for its stride phase.
+bool ConvProblem::may_share(size_t read, size_t written) const {
+  if (read == kBiasResidual) return written == kBias;
+  return read == kResidual && written == result_slot() &&
+         (!residual || (!transposed && residual->same_layout(output)));
 }
 
 double ConvProblem::flops() const {
   const Index filter = weight.elements() / max(weight.sizes[0], 1);
   return 2 * static_cast<double>((transposed ? input : output).elements()) *
          static_cast<double>(filter);
-}
-
-std::array<ConvAxis, 3> ConvProblem::axes() const {
-  std::array<ConvAxis, 3> axes;
-  for (Index axis = 2; axis < input.rank(); ++axis) {
-    axes[axis + 3 - input.rank()] = {windows[axis - 2],   input.sizes[axis],   weight.sizes[axis],
-                                     output.sizes[axis],  input.strides[axis], weight.strides[axis],
-                                     output.strides[axis]};
-  }
-  return axes;
 }
 
 Tensor conv_tensor(DType dtype, Sizes sizes, std::string_view layout, std::string_view what) {

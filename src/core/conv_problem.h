@@ -1,10 +1,10 @@
 // Convolution in one, two or three dimensions.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 
+#include "core/activation.h"
 #include "core/direction.h"
 #include "core/tensor.h"
 
@@ -21,25 +21,25 @@ struct Window {
   Index output_pad = 0;  // Transposed convolution only.
 };
 
-// One spatial axis of a valid problem, with strides in elements.
-struct ConvAxis : Window {
-  Index inputs = 1, taps = 1, outputs = 1;
-  Index input_stride = 0, weight_stride = 0, output_stride = 0;
-};
-
-// The tensors are those of the forward pass, whatever the direction.
+// output = activation(input ⋆ weight + bias + residual). The tensors are those of the forward pass,
+// whatever the direction: in a gradient, `output` holds the gradient that arrives, and the result
+// goes to `input`, or to `weight` and `bias`.
 struct ConvProblem {
   static constexpr std::string_view kOp = "conv";
-  enum Slot { kInput, kWeight, kBias, kOutput };
+  // In a gradient that accumulates, the last two hold the present values of the results.
+  enum Slot { kInput, kWeight, kBias, kOutput, kResidual, kBiasResidual };
 
-  Tensor input;                 // [N, C, spatial...]
-  Tensor weight;                // [K, C / groups, filter...]; if transposed, [C, K / groups, ...]
-  std::optional<Tensor> bias;   // [K]
-  Tensor output;                // [N, K, spatial...]
-  std::vector<Window> windows;  // One for each spatial axis.
+  Tensor input;                // [N, C, spatial...]
+  Tensor weight;               // [K, C / groups, filter...]; if transposed, [C, K / groups, ...]
+  std::optional<Tensor> bias;  // [K]
+  Tensor output;               // [N, K, spatial...]
+  std::optional<Tensor> residual;  // Validation broadcasts it to the output.
+  std::vector<Window> windows;     // One for each spatial axis.
   Index groups = 1;
   bool transposed = false;
+  Activation activation = Activation::kNone;
   Direction direction = Direction::kForward;
+  bool accumulate = false;  // Whether a gradient is added to what is there.
 
   static ConvProblem parse(FieldReader& fields);
   std::string text() const;
@@ -53,8 +53,10 @@ struct ConvProblem {
   Operands operands() const;
   double flops() const;
 
-  // Depth, height and width. A problem of lower rank gains leading axes of size one.
-  std::array<ConvAxis, 3> axes() const;
+  Slot result_slot() const;
+  // Whether the operand in the first slot may be the very memory of the result in the second.
+  bool may_share(size_t read, size_t written) const;
+
   Index batch() const { return input.sizes[0]; }
   Index group_inputs() const { return input.sizes[1] / groups; }
   Index group_outputs() const { return output.sizes[1] / groups; }

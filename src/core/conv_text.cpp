@@ -66,7 +66,16 @@ void write_windows(FieldWriter& line, const std::vector<Window>& windows) {
   }
 }
 
-void write_layouts(FieldWriter& line, const Operands& operands, size_t axes) {
+Activation read_activation(FieldReader& fields) {
+  const std::string_view word = fields.find("activation").value_or("none");
+  const auto* found = std::ranges::find(kActivationNames, word);
+  if (found == std::end(kActivationNames)) {
+    throw invalid("activation: ", quote(word), " is not one of ", join(kActivationNames, ", "));
+  }
+  return static_cast<Activation>(found - kActivationNames);
+}
+
+void write_layouts(FieldWriter& line, std::span<const Operand> operands, size_t axes) {
   const std::string_view spatial = std::string_view("dhw").substr(3 - axes);
   const std::string first = concat("nc", spatial), last = concat("n", spatial, "c");
   const auto dense = [](const Tensor& tensor, std::string_view layout) {
@@ -109,6 +118,9 @@ ConvProblem ConvProblem::parse(FieldReader& fields) {
   conv.weight = fields.strided("weight", conv.weight);
   conv.output = fields.strided("output", conv.output);
   if (conv.bias) conv.bias = fields.strided("bias", *conv.bias);
+  if (fields.flag("residual")) conv.residual = fields.strided("residual", conv.output);
+  conv.activation = read_activation(fields);
+  conv.accumulate = fields.flag("accumulate");
   conv.validate();
   return conv;
 }
@@ -121,7 +133,14 @@ std::string ConvProblem::text() const {
   if (groups != 1) line.add("groups", groups);
   line.flag("transposed", transposed);
   line.flag("bias", bias.has_value());
-  write_layouts(line, operands(), windows.size());
+  line.flag("residual", residual.has_value());
+  if (activation != Activation::kNone) {
+    line.add("activation", kActivationNames[static_cast<int>(activation)]);
+  }
+  line.flag("accumulate", accumulate);
+  const Operands all = operands();
+  write_layouts(line, std::span(all).first(kResidual), windows.size());
+  if (residual) line.strides("residual", *residual, output);
   return line.finish(direction);
 }
 

@@ -22,10 +22,17 @@ struct Queue {
   void* stream = nullptr;
 };
 
+// What the settings let a solver use.
+struct Allowance {
+  Index max_workspace = kMaxElements;  // In bytes. Configurations that need more are dropped.
+  bool tf32 = false;
+};
+
 // One way in which a solver can run the problem.
 struct Configuration {
   std::string name;
-  DType precision = DType::kF32;  // Of the multiply's operands.
+  // Of the multiply's operands: the name of a type, or tf32 or bf16x3.
+  std::string_view precision = "f32";
   double seconds = 0;   // Estimated for one thread, so that no choice depends on the thread count.
   Index workspace = 0;  // In bytes.
   int threads = 1;

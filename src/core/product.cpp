@@ -1,6 +1,8 @@
 #include "core/product.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <optional>
 #include <utility>
 
 namespace tw {
@@ -10,7 +12,8 @@ namespace {
 bool merge(ProductAxis& inner, const ProductAxis& outer) {
   const bool continues = outer.a == inner.a * inner.size && outer.b == inner.b * inner.size &&
                          outer.bias == inner.bias * inner.size &&
-                         outer.output == inner.output * inner.size;
+                         outer.output == inner.output * inner.size &&
+                         outer.addend == inner.addend * inner.size;
   if (inner.size == 1) {
     inner = outer;
     return true;
@@ -29,6 +32,20 @@ void add_batch_axes(Product& product, const std::vector<ProductAxis>& axes) {
     if (product.batch.empty() || !merge(product.batch.back(), *axis))
       product.batch.push_back(*axis);
   }
+}
+
+// The channels and the taps as one loop, if they are evenly spaced in the input and the weight.
+std::optional<Loop> single_sum(const Correlation& nest) {
+  std::vector<Loop> loops = {nest.channels};
+  for (const SlidingAxis& axis : nest.axes) {
+    loops.emplace_back(axis.taps).step.input = axis.dilation * axis.input_stride;
+  }
+  std::ranges::sort(loops, {}, [](const Loop& loop) { return std::abs(loop.step.input); });
+  Loop sum;
+  for (const Loop& loop : loops) {
+    if (!merge(sum, loop)) return std::nullopt;
+  }
+  return sum;
 }
 
 }  // namespace
@@ -50,23 +67,33 @@ Product Product::of(const MatmulProblem& matmul) {
   return product;
 }
 
-Product Product::of(const ConvProblem& conv) {
-  const Sizes &input = conv.input.strides, &weight = conv.weight.strides;
-  const Sizes& output = conv.output.strides;
-  const Index channels = conv.group_inputs(), filters = conv.group_outputs();
-  const Index bias = conv.bias ? conv.bias->strides[0] : 0;
-  Product product;
-  product.dtype = conv.dtype();
-  product.n = {.size = filters, .b = weight[0], .bias = bias, .output = output[1]};
-  product.k = {.size = channels, .a = input[1], .b = weight[1]};
-  std::vector<ProductAxis> axes = {
-      {conv.groups, channels * input[1], filters * weight[0], filters * bias, filters * output[1]},
-      {.size = conv.batch(), .a = input[0], .output = output[0]}};
-  for (const ConvAxis& axis : conv.axes()) {
-    if (axis.outputs == 1) continue;
-    axes.push_back(
-        {.size = axis.outputs, .a = axis.stride * axis.input_stride, .output = axis.output_stride});
+Product Product::of(const Correlation& nest, const Slots& slots) {
+  const auto in_elements = [bytes = size_of(nest.dtype)](const Loop& loop) {
+    const auto [input, weight, output, bias, addend] = loop.step;
+    return ProductAxis{loop.size,    input / bytes,  weight / bytes,
+                       bias / bytes, output / bytes, addend / bytes};
+  };
+  Loop origin{.step = nest.origin};
+  std::vector<ProductAxis> axes = {in_elements(nest.groups)};
+  for (const Loop& phases : nest.phases) axes.push_back(in_elements(phases));
+  for (const SlidingAxis& axis : nest.axes) {
+    Loop outputs = axis.outputs;
+    outputs.step.input = axis.stride * axis.input_stride;
+    axes.push_back(in_elements(outputs));
+    origin.step.input += axis.first_input * axis.input_stride;
   }
+  Product product{.dtype = nest.dtype,
+                  .activation = nest.activation,
+                  .m = {},
+                  .n = in_elements(nest.filters),
+                  .k = in_elements(single_sum(nest).value_or(nest.channels)),
+                  .batch = {},
+                  .origin = in_elements(origin),
+                  .a_slot = slots.input,
+                  .b_slot = slots.weight,
+                  .bias_slot = slots.bias,
+                  .output_slot = slots.output,
+                  .addend_slot = slots.addend};
   add_batch_axes(product, axes);
   return product;
 }
@@ -75,7 +102,8 @@ Product Product::transposed() const {
   Product other = *this;
   std::swap(other.m, other.n);
   std::swap(other.a_slot, other.b_slot);
-  for (ProductAxis* axis : {&other.m, &other.n, &other.k}) std::swap(axis->a, axis->b);
+  for (ProductAxis* axis : {&other.m, &other.n, &other.k, &other.origin})
+    std::swap(axis->a, axis->b);
   for (ProductAxis& axis : other.batch) std::swap(axis.a, axis.b);
   return other;
 }
@@ -86,10 +114,12 @@ Index Product::count() const {
   return count;
 }
 
-std::string why_not_a_product(const ConvProblem& conv) {
-  for (const ConvAxis& axis : conv.axes()) {
-    if (axis.taps != 1) return "the filter is larger than 1x1";
-    if (axis.pad_before != 0 || axis.pad_after != 0) return "the input is padded";
+std::string why_not_a_product(const Lowering& lowering) {
+  for (const Correlation& nest : lowering.parts) {
+    if (!single_sum(nest)) return "the filter is larger than 1x1, and its windows are not rows";
+    if (!nest.empty() && std::ranges::any_of(nest.axes, &SlidingAxis::has_padding)) {
+      return "the input is padded";
+    }
   }
   return {};
 }

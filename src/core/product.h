@@ -1,37 +1,41 @@
 // A batch of matrix products in its simplest form, which matmul and 1×1 convolution both reduce to.
 #pragma once
 
+#include <string>
 #include <vector>
 
-#include "core/conv_problem.h"
+#include "core/lowering.h"
 #include "core/matmul_problem.h"
 
 namespace tw {
 
-// One axis of output[batch, m, n] = Σₖ a[batch, m, k] · b[batch, k, n] + bias[batch, m, n], with
-// each tensor's stride along it, in elements.
+// One axis of output[batch, m, n] = activation(Σₖ a[batch, m, k] · b[batch, k, n] + bias + addend),
+// with each tensor's stride along it, in elements.
 struct ProductAxis {
   Index size = 1;
-  Index a = 0, b = 0, bias = 0, output = 0;
+  Index a = 0, b = 0, bias = 0, output = 0, addend = 0;
 };
 
 struct Product {
   DType dtype = DType::kF32;
+  Activation activation = Activation::kNone;
   ProductAxis m, n, k;
   std::vector<ProductAxis> batch;
-  int a_slot = 0, b_slot = 1, bias_slot = 2, output_slot = 3;  // In the problem's Buffers.
+  ProductAxis origin;  // Its strides are the offsets of the first elements.
+  // In the problem's Buffers: see buffer_at().
+  int a_slot = 0, b_slot = 1, bias_slot = 2, output_slot = 3, addend_slot = Slots::kAbsent;
 
   // Batch axes that only extend the rows, the columns or one another are merged into them.
   static Product of(const MatmulProblem& matmul);
-  // Needs a filter of one tap, and no padding.
-  static Product of(const ConvProblem& conv);
+  // For a part whose output is the unknown, of a convolution that why_not_a_product() accepts.
+  static Product of(const Correlation& nest, const Slots& slots);
 
   // The same result as outputᵀ = bᵀ aᵀ.
   Product transposed() const;
   Index count() const;  // Of matrices.
 };
 
-// Why the convolution is not a Product; empty if it is one.
-std::string why_not_a_product(const ConvProblem& conv);
+// Why some part's windows are not the rows of a matrix; empty if they all are.
+std::string why_not_a_product(const Lowering& lowering);
 
 }  // namespace tw

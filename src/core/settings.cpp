@@ -47,6 +47,12 @@ void parse_max_workspace(Settings& settings, std::string_view text) {
   throw invalid("max_workspace: ", quote(text), " is not a size such as 0, 4096 or 256MiB");
 }
 
+void parse_allow_tf32(Settings& settings, std::string_view text) {
+  settings.allow_tf32 = keyword(text) == "auto"
+                            ? std::nullopt
+                            : std::optional(parse_switch(trim(text), "allow_tf32"));
+}
+
 void parse_threads(Settings& settings, std::string_view text) {
   const std::string word = keyword(text);
   const Index count = word == "auto" ? 0 : parse_integer(word, "threads");
@@ -86,6 +92,13 @@ constexpr Setting kRegistry[] = {
        s.deterministic = parse_switch(trim(text), "deterministic");
      },
      [](const Settings& s) { return concat(s.deterministic ? "on" : "off"); }},
+    {"allow_tf32", "choice", "Selection", "auto",
+     "Lets a GPU multiply fp32 in TF32, or as three bf16 products, where that is faster: on, off, "
+     "or auto, which follows PyTorch for its tensors and is otherwise off.",
+     parse_allow_tf32,
+     [](const Settings& s) {
+       return concat(!s.allow_tf32 ? "auto" : *s.allow_tf32 ? "on" : "off");
+     }},
     {"threads", "integer", "CPU", "0",
      "The most threads that a call uses. 0 follows the host's pool or PyTorch, or else takes every "
      "core.",

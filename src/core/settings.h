@@ -1,6 +1,7 @@
 // The settings, and the registry that gives each its name, type, default and help.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -21,6 +22,7 @@ struct Settings {
   std::vector<std::string> disable;
   Index max_workspace = 0;
   bool deterministic = false;
+  std::optional<bool> allow_tf32;  // Empty leaves it to the front end, and otherwise means no.
   Index threads = 0;
   std::string cpu_isa;
   LogLevel log_level = LogLevel::kWarning;

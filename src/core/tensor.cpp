@@ -104,8 +104,12 @@ void normalize_output(Tensor& tensor, const Sizes& sizes, std::string_view what)
     throw invalid(what, ": shape is ", tensor.sizes, ", but the result is ", sizes);
   }
   normalize(tensor, what);
-  if (tensor.elements() == 0) return;
+  require_no_overlap(tensor, what);
+}
 
+void require_no_overlap(const Tensor& tensor, std::string_view what) {
+  if (tensor.elements() == 0) return;
+  const Sizes& sizes = tensor.sizes;
   std::vector<std::pair<Index, Index>> axes;
   for (Index axis = 0; axis < tensor.rank(); ++axis) {
     if (sizes[axis] > 1) axes.emplace_back(std::abs(tensor.strides[axis]), sizes[axis]);

@@ -44,6 +44,7 @@ void normalize(Tensor& tensor, std::string_view what);
 // The same for an output, which must have these sizes and a place of its own for each element.
 void normalize_output(Tensor& tensor, const Sizes& sizes, std::string_view what);
 
+void require_no_overlap(const Tensor& tensor, std::string_view what);
 void require_rank(const Tensor& tensor, Index rank, std::string_view what, std::string_view axes);
 void require_dtype(const Tensor& tensor, DType dtype, std::string_view what);
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/lowering.h"
 #include "cpu/solvers.h"
 
 namespace tw::cpu {
@@ -13,7 +14,6 @@ class ImplicitGemm {
  public:
   ImplicitGemm(const ConvProblem& conv, const Kernels& kernels)
       : kernels_(&kernels), groups_(conv.groups), filters_(conv.group_outputs()) {
-    const Index bytes = size_of(conv.dtype());
     task_.dtype = conv.dtype();
     task_.channels = conv.group_inputs();
     task_.input_channel_stride = conv.input.byte_stride(1);
@@ -22,23 +22,21 @@ class ImplicitGemm {
     task_.bias_stride = conv.bias ? conv.bias->byte_stride(0) : 0;
     task_.output_channel_stride = conv.output.byte_stride(1);
 
-    const auto spatial = conv.axes();
-    const ConvAxis batch{{}, conv.batch(),          1, conv.batch(), conv.input.strides[0],
-                         0,  conv.output.strides[0]};
+    const Correlation nest = Lowering(conv).parts[0];
     Index tap_room = kMaxDepthBlock;
     for (int a = kAxes - 1; a >= 0; --a) {
-      const ConvAxis& axis = a == 0 ? batch : spatial[a - 1];
-      outputs_[a] = axis.outputs;
+      const SlidingAxis& axis = nest.axes[a];
+      outputs_[a] = axis.outputs.size;
       task_.axes[a] = {.inputs = axis.inputs,
-                       .taps = axis.taps,
+                       .taps = axis.taps.size,
                        .stride = axis.stride,
                        .dilation = axis.dilation,
-                       .input_stride = axis.input_stride * bytes,
-                       .weight_stride = axis.weight_stride * bytes,
-                       .output_stride = axis.output_stride * bytes,
-                       .tap_block = even_block(axis.taps, tap_room),
-                       .first_input = -axis.pad_before,
-                       .outputs = even_block(axis.outputs, kBlockRows)};
+                       .input_stride = axis.input_stride,
+                       .weight_stride = axis.taps.step.weight,
+                       .output_stride = axis.outputs.step.output,
+                       .tap_block = even_block(axis.taps.size, tap_room),
+                       .first_input = axis.first_input,
+                       .outputs = even_block(axis.outputs.size, kBlockRows)};
       tap_room /= task_.axes[a].tap_block;
     }
     while (box_pixels() > kBlockRows) shrink_box();
@@ -150,6 +148,8 @@ class ImplicitGemm {
 }  // namespace
 
 Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device) {
+  if (conv.direction != Direction::kForward || conv.transposed)
+    return Offer::refuse("runs forward only");
   ImplicitGemm plan(conv, *device.kernels);
   const auto make_run = [&](const Threads& threads) {
     plan.cut_for(threads.count());

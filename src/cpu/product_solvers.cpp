@@ -162,8 +162,12 @@ Offer few_rows_matmul(const MatmulProblem& matmul, const Device& device) {
 }
 
 Offer gemm_conv(const ConvProblem& conv, const Device& device) {
-  if (auto reason = why_not_a_product(conv); !reason.empty()) return Offer::refuse(reason);
-  return offer_both_ways(Product::of(conv), device, /*tiled=*/true, /*few_rows=*/true);
+  if (conv.direction != Direction::kForward || conv.transposed)
+    return Offer::refuse("runs forward only");
+  const Lowering lowering(conv);
+  if (auto reason = why_not_a_product(lowering); !reason.empty()) return Offer::refuse(reason);
+  return offer_both_ways(Product::of(lowering.parts[0], lowering.slots), device, /*tiled=*/true,
+                         /*few_rows=*/true);
 }
 
 }  // namespace tw::cpu

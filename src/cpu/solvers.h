@@ -35,7 +35,7 @@ struct Device {
                           const MakeRun& make_run) const {
     const Threads used = threads.for_work(seconds(cycles));
     return {.name = std::string(name),
-            .precision = precision,
+            .precision = tw::name(precision),
             .seconds = seconds(cycles),
             .threads = used.count(),
             .prepare = [used] { used.prepare(); },

@@ -71,7 +71,7 @@ class Grid {
 template <class Plan>
 Configuration configure(std::string_view name, DType precision, const Plan& best, const Plan& any) {
   return {.name = std::string(name),
-          .precision = precision,
+          .precision = tw::name(precision),
           .seconds = best.grid().seconds(),
           .workspace = max(best.grid().workspace(), any.grid().workspace()),
           .prepare =

@@ -178,20 +178,29 @@ void set_carries(ConvArguments& a, Index step_channels) {
                      static_cast<Address>(step_channels) * a.left.column_stride - weight_back};
 }
 
+bool is_plain_forward(const ConvProblem& conv) {
+  return conv.direction == Direction::kForward && !conv.transposed && !conv.residual &&
+         conv.activation == Activation::kNone;
+}
+
 }  // namespace
 
-Offer tiled_matmul(const MatmulProblem& matmul, const Device& device) {
+Offer tiled_matmul(const MatmulProblem& matmul, const Device& device,
+                   const Allowance& /*allowance*/) {
   return offer_product(Product::of(matmul), device);
 }
 
-Offer gemm_conv(const ConvProblem& conv, const Device& device) {
-  if (auto reason = why_not_a_product(conv); !reason.empty()) return Offer::refuse(reason);
-  return offer_product(Product::of(conv), device);
+Offer gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& /*allowance*/) {
+  if (!is_plain_forward(conv)) return Offer::refuse("runs the plain forward pass only");
+  const Lowering lowering(conv);
+  if (auto reason = why_not_a_product(lowering); !reason.empty()) return Offer::refuse(reason);
+  return offer_product(Product::of(lowering.parts[0], lowering.slots), device);
 }
 
-Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device) {
+Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device,
+                         const Allowance& /*allowance*/) {
+  if (!is_plain_forward(conv)) return Offer::refuse("runs the plain forward pass only");
   const DType dtype = conv.dtype();
-  const Index bytes = size_of(dtype);
   Description<ConvArguments> d{.op = conv.kOp,
                                .dtype = dtype,
                                .left_slot = conv.kWeight,
@@ -213,25 +222,25 @@ Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device) {
   bool weight_in_chunks = runs_in_chunks(a.terms, a.left.column_stride, a.left.row_stride, dtype);
   bool input_in_chunks = runs_in_chunks(a.terms, a.right.column_stride, a.right.row_stride, dtype);
   a.output_in_chunks = runs_in_chunks(a.rows, a.output.row_stride, a.output.column_stride, dtype);
-  const auto axes = conv.axes();
+  const Correlation nest = Lowering(conv).parts[0];
   for (int i = 0; i < 3; ++i) {
-    const ConvAxis& given = axes[i];
-    const Index dilation = given.taps > 1 ? given.dilation : 0;
-    const WindowAxis& axis = a.axes[i] = {.outputs = divisor(given.outputs),
-                                          .taps = divisor(given.taps),
+    const SlidingAxis& given = nest.axes[i + 1];
+    const Index dilation = given.taps.size > 1 ? given.dilation : 0;
+    const WindowAxis& axis = a.axes[i] = {.outputs = divisor(given.outputs.size),
+                                          .taps = divisor(given.taps.size),
                                           .inputs = given.inputs,
                                           .stride = given.stride,
                                           .dilation = dilation,
-                                          .reach = (given.taps - 1) * dilation,
-                                          .pad = given.pad_before,
-                                          .input_stride = given.input_stride * bytes,
-                                          .weight_stride = given.weight_stride * bytes,
-                                          .output_stride = given.output_stride * bytes};
-    a.columns *= given.outputs;
-    a.steps *= given.taps;
+                                          .reach = (given.taps.size - 1) * dilation,
+                                          .pad = -given.first_input,
+                                          .input_stride = given.input_stride,
+                                          .weight_stride = given.taps.step.weight,
+                                          .output_stride = given.outputs.step.output};
+    a.columns *= given.outputs.size;
+    a.steps *= given.taps.size;
     weight_in_chunks &= in_chunks(axis.weight_stride);
     input_in_chunks &= in_chunks(axis.input_stride) &&
-                       given.inputs + given.pad_before + given.pad_after <= INT32_MAX;
+                       max(given.inputs - given.first_input, given.range()) <= INT32_MAX;
     a.output_in_chunks &= in_chunks(axis.output_stride);
   }
   set_carries(a, step_terms(dtype));

@@ -1,4 +1,4 @@
-// The GPU's solvers. Each takes a valid forward problem of a float type.
+// The GPU's solvers. Each takes a valid problem of a float type.
 #pragma once
 
 #include "core/offer.h"
@@ -7,9 +7,12 @@
 
 namespace tw::gpu {
 
-Offer tiled_matmul(const MatmulProblem& matmul, const Device& device);
-Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device);
-Offer gemm_conv(const ConvProblem& conv, const Device& device);
+Offer tiled_matmul(const MatmulProblem& matmul, const Device& device, const Allowance& allowance);
+Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
+Offer gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
+Offer direct_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
+Offer winograd_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
+Offer fft_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
 Offer fused_attention(const AttentionProblem& attention, const Device& device);
 
 }  // namespace tw::gpu

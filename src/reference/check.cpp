@@ -42,20 +42,25 @@ void for_each_point(const Sizes& sizes, double share, Comparison& result, const 
 }
 
 template <class P>
-void compare_elements(const P& p, const Buffers& data, double share, Comparison& result,
+void compare_elements(const P& p, int slot, const Buffers& data, double share, Comparison& result,
+                      Deviation& deviation,
                       double (*expected)(const P&, const Buffers&, const Sizes&)) {
-  for_each_point(p.output.sizes, share, result, [&](const Sizes& index) {
-    result.output.add(element(p.output, data[p.kOutput], p.output.offset(index)),
-                      expected(p, data, index));
+  const Tensor& tensor = *p.operands()[slot].tensor;
+  for_each_point(tensor.sizes, share, result, [&](const Sizes& index) {
+    deviation.add(element(tensor, data[slot], tensor.offset(index)), expected(p, data, index));
   });
 }
 
 void compare_to(const ConvProblem& p, const Buffers& data, double share, Comparison& result) {
-  compare_elements(p, data, share, result, conv);
+  compare_elements(p, p.result_slot(), data, share, result, result.output, conv);
+  if (!p.bias || p.direction != Direction::kWeightGradient) return;
+  // A few sums are too few to average over, so they count with the weight's, which are as long.
+  Deviation& deviation = p.bias->elements() < kEnoughValues ? result.output : result.second;
+  compare_elements(p, p.kBias, data, share, result, deviation, bias_gradient);
 }
 
 void compare_to(const MatmulProblem& p, const Buffers& data, double share, Comparison& result) {
-  compare_elements(p, data, share, result, matmul);
+  compare_elements(p, p.kOutput, data, share, result, result.output, matmul);
 }
 
 void compare_to(const AttentionProblem& p, const Buffers& data, double share, Comparison& result) {
@@ -67,7 +72,7 @@ void compare_to(const AttentionProblem& p, const Buffers& data, double share, Co
                         row.output[d]);
     }
     if (!p.lse) return;
-    result.lse.add(element(*p.lse, data[p.kLse], p.lse->offset({at[0], at[2], at[1]})), row.lse);
+    result.second.add(element(*p.lse, data[p.kLse], p.lse->offset({at[0], at[2], at[1]})), row.lse);
   });
 }
 
@@ -76,6 +81,13 @@ void compare_to(const AttentionProblem& p, const Buffers& data, double share, Co
 double error_bound(DType dtype) {
   if (dtype == DType::kF32) return 1e-5;
   return dtype == DType::kF16 ? 1e-3 : 6e-3;
+}
+
+double error_bound(const Problem& problem, std::string_view family, std::string_view precision) {
+  double bound = error_bound(dtype(problem));
+  if (family == "winograd" || family == "fft") bound = std::max(bound, 5e-5);
+  if (precision == "tf32" || precision == "bf16x3") bound = 1e-3;
+  return direction(problem) == Direction::kForward ? bound : 2 * bound;
 }
 
 void Deviation::add(double value, double expected) {
@@ -92,7 +104,7 @@ double Deviation::relative() const {
   return difference_ == 0 ? 0 : std::sqrt(difference_ / reference_);
 }
 
-double Comparison::error() const { return std::max(output.relative(), lse.relative()); }
+double Comparison::error() const { return std::max(output.relative(), second.relative()); }
 
 void compare(const Problem& problem, const Buffers& data, double multiply_adds,
              Comparison& result) {

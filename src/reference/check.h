@@ -7,6 +7,8 @@ namespace tw::reference {
 
 // The most that ‖out − ref‖ / ‖ref‖ may be, on random normal data.
 double error_bound(DType dtype);
+// The same for this problem's direction, and a solver of this family and precision.
+double error_bound(const Problem& problem, std::string_view family, std::string_view precision);
 
 // The norms of the difference and of the reference, over the values added so far.
 class Deviation {
@@ -25,7 +27,7 @@ class Deviation {
 constexpr Index kEnoughValues = 64;
 
 struct Comparison {
-  Deviation output, lse;
+  Deviation output, second;  // The second result is the LSE, or the bias's gradient.
   bool sampled = false;
 
   double error() const;

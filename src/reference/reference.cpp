@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <utility>
 
 namespace tw::reference {
@@ -10,39 +11,141 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// Along the whole of a's axis, or at most `most` of it.
 double dot(const Tensor& a, const std::byte* a_data, const Sizes& a_start, Index a_axis,
-           const Tensor& b, const std::byte* b_data, const Sizes& b_start, Index b_axis) {
+           const Tensor& b, const std::byte* b_data, const Sizes& b_start, Index b_axis,
+           Index most = kMaxElements) {
   const Index a_offset = a.offset(a_start), b_offset = b.offset(b_start);
   double sum = 0;
-  for (Index k = 0; k < a.sizes[a_axis]; ++k) {
+  for (Index k = 0; k < min(a.sizes[a_axis], most); ++k) {
     sum += element(a, a_data, a_offset + k * a.strides[a_axis]) *
            element(b, b_data, b_offset + k * b.strides[b_axis]);
   }
   return sum;
 }
 
+// Calls visit(index) for each index of the tensor's spatial axes, in an index of all its axes.
+template <class Visit>
+void for_each_position(const Tensor& tensor, Sizes index, const Visit& visit) {
+  Index count = 1;
+  for (Index axis = 2; axis < tensor.rank(); ++axis) count *= tensor.sizes[axis];
+  for (Index position = 0; position < count; ++position) {
+    for (Index axis = tensor.rank() - 1, rest = position; axis >= 2; --axis) {
+      index[axis] = take_digit(rest, tensor.sizes[axis]);
+    }
+    visit(index);
+  }
+}
+
+// Each direction is a derivative of Σ narrow[n, k, o] · weight[k, c, t] · wide[n, c, i], where
+// i = o · stride + t · dilation − pad. The wide tensor is the input, or a transposed one's output.
+class ConvSums {
+ public:
+  ConvSums(const ConvProblem& p, const Buffers& data)
+      : p_(p),
+        wide_(p.transposed ? p.output : p.input),
+        narrow_(p.transposed ? p.input : p.output),
+        wide_data_(data[p.transposed ? p.kOutput : p.kInput]),
+        narrow_data_(data[p.transposed ? p.kInput : p.kOutput]),
+        weight_data_(data[p.kWeight]),
+        filters_(p.weight.sizes[0] / p.groups),
+        channels_(p.weight.sizes[1]) {}
+
+  double narrow(const Sizes& o) const {
+    double sum = 0;
+    Sizes i = o;
+    for_each_position(p_.weight, o, [&](Sizes& t) {
+      if (!find_wide(o, t, i)) return;
+      t[0] = o[1];
+      t[1] = 0;
+      i[1] = o[1] / filters_ * channels_;
+      sum += dot(p_.weight, weight_data_, t, 1, wide_, wide_data_, i, 1);
+    });
+    return sum;
+  }
+
+  double wide(const Sizes& i) const {
+    double sum = 0;
+    Sizes o = i;
+    for_each_position(p_.weight, i, [&](Sizes& t) {
+      if (!find_narrow(i, t, o)) return;
+      t[0] = o[1] = i[1] / channels_ * filters_;
+      t[1] = i[1] % channels_;
+      sum += dot(p_.weight, weight_data_, t, 0, narrow_, narrow_data_, o, 1, filters_);
+    });
+    return sum;
+  }
+
+  double weight(const Sizes& t) const {
+    double sum = 0;
+    Sizes i = t;
+    i[0] = 0;
+    i[1] = t[0] / filters_ * channels_ + t[1];
+    for_each_position(narrow_, t, [&](Sizes& o) {
+      o[0] = 0;
+      o[1] = t[0];
+      if (find_wide(o, t, i)) sum += dot(narrow_, narrow_data_, o, 0, wide_, wide_data_, i, 0);
+    });
+    return sum;
+  }
+
+ private:
+  bool find_wide(const Sizes& o, const Sizes& t, Sizes& i) const {
+    for (Index axis = 2; axis < wide_.rank(); ++axis) {
+      const Window& window = p_.windows[axis - 2];
+      i[axis] = o[axis] * window.stride + t[axis] * window.dilation - window.pad_before;
+      if (i[axis] < 0 || i[axis] >= wide_.sizes[axis]) return false;
+    }
+    return true;
+  }
+
+  bool find_narrow(const Sizes& i, const Sizes& t, Sizes& o) const {
+    for (Index axis = 2; axis < wide_.rank(); ++axis) {
+      const Window& window = p_.windows[axis - 2];
+      const Index start = i[axis] + window.pad_before - t[axis] * window.dilation;
+      o[axis] = start / window.stride;
+      if (start < 0 || start % window.stride != 0 || o[axis] >= narrow_.sizes[axis]) return false;
+    }
+    return true;
+  }
+
+  const ConvProblem& p_;
+  const Tensor &wide_, &narrow_;
+  const std::byte *wide_data_, *narrow_data_, *weight_data_;
+  Index filters_, channels_;  // In a group.
+};
+
+double activate(Activation activation, double x) {
+  if (activation == Activation::kRelu) return x < 0 ? 0 : x;
+  if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
+  return activation == Activation::kGelu ? x * std::erfc(-x / std::numbers::sqrt2) / 2 : x;
+}
+
+// Zero if the problem lacks the operand.
+double optional_element(const ConvProblem& p, const Buffers& data, int slot, const Sizes& index) {
+  const Tensor* tensor = p.operands()[slot].tensor;
+  return tensor ? element(*tensor, data[slot], tensor->offset(index)) : 0;
+}
+
 }  // namespace
 
-double conv(const ConvProblem& p, const Buffers& data, const Sizes& output_index) {
-  const Index filter = output_index[1], group = filter / p.group_outputs();
-  const Sizes filter_sizes(p.weight.sizes.begin() + 2, p.weight.sizes.end());
-  const Index taps = Tensor::contiguous(p.dtype(), filter_sizes).elements();
-  Sizes input = {output_index[0], group * p.group_inputs(), 0, 0, 0}, weight = {filter, 0, 0, 0, 0};
-  input.resize(p.input.rank());
-  weight.resize(p.input.rank());
+double conv(const ConvProblem& p, const Buffers& data, const Sizes& index) {
+  const ConvSums sums(p, data);
+  const double added = optional_element(p, data, p.kResidual, index);
+  if (p.direction == Direction::kWeightGradient) return sums.weight(index) + added;
+  const bool forward = p.direction == Direction::kForward;
+  const double sum = forward == p.transposed ? sums.wide(index) : sums.narrow(index);
+  return activate(p.activation, sum + optional_element(p, data, p.kBias, {index[1]}) + added);
+}
 
-  double sum = p.bias ? element(*p.bias, data[p.kBias], p.bias->offset({filter})) : 0;
-  for (Index tap = 0; tap < taps; ++tap) {
-    bool inside = true;
-    for (Index axis = p.input.rank() - 1, rest = tap; axis >= 2; --axis) {
-      const Window& window = p.windows[axis - 2];
-      weight[axis] = take_digit(rest, p.weight.sizes[axis]);
-      input[axis] =
-          output_index[axis] * window.stride + weight[axis] * window.dilation - window.pad_before;
-      inside &= input[axis] >= 0 && input[axis] < p.input.sizes[axis];
+double bias_gradient(const ConvProblem& p, const Buffers& data, const Sizes& index) {
+  double sum = optional_element(p, data, p.kBiasResidual, index);
+  for_each_position(p.output, p.output.sizes, [&](Sizes& at) {
+    at[1] = index[0];
+    for (at[0] = 0; at[0] < p.batch(); ++at[0]) {
+      sum += element(p.output, data[p.kOutput], p.output.offset(at));
     }
-    if (inside) sum += dot(p.weight, data[p.kWeight], weight, 1, p.input, data[p.kInput], input, 1);
-  }
+  });
   return sum;
 }
 

@@ -12,7 +12,9 @@ inline double element(const Tensor& tensor, const std::byte* data, Index offset)
   return read_element(tensor.dtype, data + offset * size_of(tensor.dtype));
 }
 
-double conv(const ConvProblem& p, const Buffers& data, const Sizes& output_index);
+// An element of the tensor in the problem's result_slot().
+double conv(const ConvProblem& p, const Buffers& data, const Sizes& index);
+double bias_gradient(const ConvProblem& p, const Buffers& data, const Sizes& index);
 double matmul(const MatmulProblem& p, const Buffers& data, const Sizes& output_index);
 
 struct AttentionRow {

@@ -37,9 +37,12 @@ void Plan::run(Buffers buffers, const Queue& queue) const {
       throw invalid(name, ": on a GPU, the data must be aligned to its element's size");
     }
     has_output |= is_output;
-    for (size_t earlier = 0; is_output && earlier < slot; ++earlier) {
-      if (buffers[earlier] != buffers[slot]) continue;
-      throw invalid(name, ": shares its memory with ", all[earlier].name);
+    const auto* conv = std::get_if<ConvProblem>(&problem());
+    for (size_t other = 0; is_output && other < all.size(); ++other) {
+      if (other == slot || buffers[other] != buffers[slot]) continue;
+      if (!all[other].tensor || all[other].tensor->elements() == 0) continue;
+      if (conv && conv->may_share(other, slot)) continue;
+      throw invalid(name, ": shares its memory with ", all[other].name);
     }
   }
   if (!has_output) return;

@@ -76,7 +76,7 @@ void describe(JsonObject& json, const Candidate* candidate) {
   json.add("solver", candidate ? Json(candidate->solver->name) : Json());
   json.add("family", candidate ? Json(candidate->solver->family) : Json());
   json.add("configuration", configuration ? Json(configuration->name) : Json());
-  json.add("precision", configuration ? Json(name(configuration->precision)) : Json());
+  json.add("precision", configuration ? Json(configuration->precision) : Json());
   json.add("workspace", configuration ? Json(configuration->workspace) : Json());
   json.add("estimated_ms", configuration ? Json(candidate->estimated_ms()) : Json());
 }
@@ -109,10 +109,11 @@ Selection select_solver(Problem problem, const Context& context, Location tensor
     selection.architecture = selection.gpu->target();
   }
   const AnyDevice device = selection.gpu ? AnyDevice(selection.gpu) : AnyDevice(cpu);
+  const Allowance allowance{settings.max_workspace, settings.allow_tf32.value_or(false)};
   for (const Solver& solver : solver_list()) {
     if (!solver.serves(selection.problem, device)) continue;
     selection.candidates.push_back(
-        consider(solver, solver.offer(selection.problem, device), settings));
+        consider(solver, solver.offer(selection.problem, device, allowance), settings));
   }
   choose(selection, settings);
   return selection;

@@ -11,30 +11,34 @@ namespace {
 constexpr std::string_view kConvFamilies[] = {"implicit_gemm", "gemm", "direct", "winograd", "fft"};
 
 template <class P, auto Solve>
-constexpr bool kOnGpu = std::is_invocable_v<decltype(Solve), const P&, const gpu::Device&>;
+constexpr bool kOnGpu =
+    std::is_invocable_v<decltype(Solve), const P&, const gpu::Device&> ||
+    std::is_invocable_v<decltype(Solve), const P&, const gpu::Device&, const Allowance&>;
 
 template <class P, auto Solve>
-Offer forward_on_floats(const Problem& problem, const AnyDevice& device) {
+Offer on_floats(const Problem& problem, const AnyDevice& any, const Allowance& allowance) {
   const P& p = std::get<P>(problem);
   if (!is_float(p.dtype())) {
     return Offer::refuse(concat("takes f32, f16 and bf16, not ", name(p.dtype())));
   }
-  if (p.direction != Direction::kForward) {
-    return Offer::refuse(concat("runs forward only, not ", name(p.direction)));
-  }
-  if constexpr (std::is_same_v<P, ConvProblem>) {
-    if (p.transposed) return Offer::refuse("does not run transposed convolution");
-  }
+  if (p.direction == Direction::kBackward) return Offer::refuse("runs forward only, not backward");
+  const auto solve = [&](const auto& device) {
+    if constexpr (std::is_invocable_v<decltype(Solve), const P&, decltype(device)>) {
+      return Solve(p, device);
+    } else {
+      return Solve(p, device, allowance);
+    }
+  };
   if constexpr (kOnGpu<P, Solve>) {
-    return Solve(p, *std::get<const gpu::Device*>(device));
+    return solve(*std::get<const gpu::Device*>(any));
   } else {
-    return Solve(p, std::get<cpu::Device>(device));
+    return solve(std::get<cpu::Device>(any));
   }
 }
 
 template <class P, auto Solve>
 constexpr Solver solver(std::string_view name, std::string_view family, bool general) {
-  return {name, P::kOp, family, kOnGpu<P, Solve>, general, forward_on_floats<P, Solve>};
+  return {name, P::kOp, family, kOnGpu<P, Solve>, general, on_floats<P, Solve>};
 }
 
 constexpr bool kGeneral = true, kSpecialised = false;
@@ -48,6 +52,9 @@ constexpr Solver kSolvers[] = {
     // On a tie the earlier wins, and a plain product has the lighter main loop.
     solver<ConvProblem, gpu::gemm_conv>("gpu_gemm", "gemm", kSpecialised),
     solver<ConvProblem, gpu::implicit_gemm_conv>("gpu_implicit_gemm", "implicit_gemm", kGeneral),
+    solver<ConvProblem, gpu::direct_conv>("gpu_direct", "direct", kSpecialised),
+    solver<ConvProblem, gpu::winograd_conv>("gpu_winograd", "winograd", kSpecialised),
+    solver<ConvProblem, gpu::fft_conv>("gpu_fft", "fft", kSpecialised),
     solver<MatmulProblem, gpu::tiled_matmul>("gpu_tiled", "tiled", kGeneral),
     solver<AttentionProblem, gpu::fused_attention>("gpu_fused", "fused", kGeneral),
 };

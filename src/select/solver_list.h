@@ -20,7 +20,7 @@ struct Solver {
   std::string_view family;
   bool on_gpu;
   bool general;  // Takes every size and layout, and runs if the settings leave nothing else.
-  Offer (*offer)(const Problem& problem, const AnyDevice& device);
+  Offer (*offer)(const Problem& problem, const AnyDevice& device, const Allowance& allowance);
 
   bool serves(const Problem& problem, const AnyDevice& device) const {
     return op == tw::op(problem) && on_gpu != std::holds_alternative<cpu::Device>(device);

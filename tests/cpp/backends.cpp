@@ -1,8 +1,11 @@
 #include "backends.h"
 
+#include <algorithm>
+
 #include "core/text.h"
 #include "cpu/instruction_sets.h"
 #include "gpu/discovery.h"
+#include "reference/check.h"
 #include "select/solver_list.h"
 
 namespace tw::cpu::emulated_avx512_bf16 {
@@ -13,15 +16,20 @@ namespace tw::test {
 namespace {
 
 template <class MakeWays>
-Backend on_device(std::string name, const AnyDevice& device, const MakeWays& add_ways) {
+Backend on_device(std::string name, const AnyDevice& device, const Allowance& allowance,
+                  const MakeWays& add_ways) {
   const auto ways = [=](const Problem& problem) {
     std::vector<Way> found;
     for (const Solver& solver : solver_list()) {
       if (!solver.serves(problem, device)) continue;
-      const Offer offer = solver.offer(problem, device);
+      const Offer offer = solver.offer(problem, device, allowance);
       for (const Configuration& configuration : offer.configurations) {
         configuration.prepare();
-        add_ways(found, concat(solver.name, " ", configuration.name), problem, configuration);
+        const Way way{concat(solver.name, " ", configuration.name),
+                      solver.family,
+                      reference::error_bound(problem, solver.family, configuration.precision),
+                      {}};
+        add_ways(found, way, problem, configuration);
       }
     }
     return found;
@@ -31,12 +39,14 @@ Backend on_device(std::string name, const AnyDevice& device, const MakeWays& add
 
 Backend on_cpu(const cpu::Kernels& kernels) {
   // An odd count of threads cuts the work unevenly.
-  return on_device(
-      kernels.name, cpu::Device{&kernels, cpu::Threads(3)},
-      [](std::vector<Way>& ways, const std::string& name, const Problem&,
-         const Configuration& configuration) {
-        ways.push_back({name, [run = configuration.run](const Buffers& data) { run(data, {}); }});
-      });
+  return on_device(kernels.name, cpu::Device{&kernels, cpu::Threads(3)}, {},
+                   [](std::vector<Way>& ways, const Way& way, const Problem&,
+                      const Configuration& configuration) {
+                     ways.emplace_back(way).run = [configuration](const Buffers& data) {
+                       std::vector<std::byte> workspace(configuration.workspace, std::byte{0xff});
+                       configuration.run(data, {workspace.data(), nullptr});
+                     };
+                   });
 }
 
 // Copies all that each tensor spans there and back, so that stray writes in the gaps come back too.
@@ -57,31 +67,45 @@ void run_on_gpu(const gpu::Device& device, const Problem& problem,
   for_each_tensor([&](size_t slot, Index start, Index origin, Index span) {
     memory.emplace_back(device, start + span).upload(start, host[slot] - origin, span);
     buffers[slot] = memory.back().data() + start + origin;
+    // Tensors that share their memory here do so there.
+    const size_t first = std::ranges::find(host, host[slot]) - host.begin();
+    if (first < slot) buffers[slot] = buffers[first];
   });
   const gpu::Memory workspace(device, configuration.workspace);
   configuration.run(buffers, {workspace.data(), nullptr});
   auto block = memory.begin();
   for_each_tensor([&](size_t slot, Index start, Index origin, Index span) {
-    (block++)->download(start, host[slot] - origin, span);
+    if (all[slot].is_output) block->download(start, host[slot] - origin, span);
+    ++block;
   });
 }
 
 }  // namespace
 
-Backend on_gpu(const gpu::Device& device) {
-  const auto add_ways = [&device](std::vector<Way>& ways, const std::string& name,
-                                  const Problem& problem, const Configuration& configuration) {
+Backend Backend::only(std::string_view family) const {
+  return {name, is_gpu, [all = ways, family](const Problem& problem) {
+            std::vector<Way> kept = all(problem);
+            std::erase_if(kept, [&](const Way& way) { return way.family != family; });
+            return kept;
+          }};
+}
+
+Backend on_gpu(const gpu::Device& device, const Allowance& allowance) {
+  const auto add_ways = [&device](std::vector<Way>& ways, const Way& way, const Problem& problem,
+                                  const Configuration& configuration) {
     // Unaligned data takes the gathering kernels. Their tiles are tested where they are the first
     // choice.
-    const bool also_unaligned = ways.empty() && !name.ends_with("gather");
+    const bool first_of_family = ways.empty() || ways.back().family != way.family;
+    const bool also_unaligned = first_of_family && !way.name.ends_with("gather");
     for (Index skew = 0; skew <= (also_unaligned ? 1 : 0); ++skew) {
-      ways.push_back({skew == 0 ? name : name + ", unaligned", [=, &device](const Buffers& host) {
-                        run_on_gpu(device, problem, configuration, skew, host);
-                      }});
+      ways.emplace_back(way).name += skew == 0 ? "" : ", unaligned";
+      ways.back().run = [=, &device](const Buffers& host) {
+        run_on_gpu(device, problem, configuration, skew, host);
+      };
     }
   };
   return on_device(concat("gpu", device.index(), "_", device.properties().architecture), &device,
-                   add_ways);
+                   allowance, add_ways);
 }
 
 std::vector<Backend> backends() {

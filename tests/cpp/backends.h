@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/offer.h"
 #include "core/problem.h"
 #include "gpu/device.h"
 
@@ -15,6 +16,8 @@ namespace tw::test {
 // One configuration of one solver, ready to run on host memory.
 struct Way {
   std::string name;
+  std::string_view family;
+  double error_bound;
   std::function<void(const Buffers&)> run;
 };
 
@@ -22,13 +25,16 @@ struct Backend {
   std::string name;
   bool is_gpu;
   std::function<std::vector<Way>(const Problem&)> ways;
+
+  // The same place, with only the ways of one family.
+  Backend only(std::string_view family) const;
 };
 
 // Every instruction set that this processor runs, AVX-512's shape where it can be emulated, and
 // every GPU, real or emulated.
 std::vector<Backend> backends();
 
-Backend on_gpu(const gpu::Device& device);
+Backend on_gpu(const gpu::Device& device, const Allowance& allowance = {});
 
 // Declares a suite whose tests take a Backend.
 #define TW_ON_EVERY_BACKEND(suite)                                   \

@@ -17,6 +17,21 @@ bool has_output(const Problem& problem) {
   });
 }
 
+// A result starts as a copy of what is added to it, and is then its own addend.
+Buffers in_place_if_allowed(const Problem& problem, const Data& data) {
+  Buffers buffers = data.buffers();
+  const auto* conv = std::get_if<ConvProblem>(&problem);
+  const Operands all = operands(problem);
+  for (size_t read = 0; conv && read < all.size(); ++read) {
+    for (size_t written = 0; all[read].tensor && written < read; ++written) {
+      if (!conv->may_share(read, written)) continue;
+      std::ranges::copy(data.storage(read), data.storage(written).begin());
+      buffers[read] = buffers[written];
+    }
+  }
+  return buffers;
+}
+
 }  // namespace
 
 Data::Data(const Problem& problem, std::uint64_t seed)
@@ -62,13 +77,13 @@ void expect_matches(const Backend& backend, const std::string& line,
     for (Index seed = 0; seed < reference::kEnoughValues; ++seed) {
       Data data(problem, seed);
       if (edit) edit(data);
-      way.run(data.buffers());
+      way.run(in_place_if_allowed(problem, data));
       ASSERT_TRUE(edit || data.outputs_exactly_written());
       if (inspect) inspect(data);
       reference::compare(problem, data.buffers(), kReferenceMultiplyAdds, comparison);
       if (comparison.output.count() >= reference::kEnoughValues) break;
     }
-    EXPECT_LE(comparison.error(), reference::error_bound(dtype(problem)));
+    EXPECT_LE(comparison.error(), way.error_bound);
   }
 }
 

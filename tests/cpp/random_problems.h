@@ -15,17 +15,28 @@ class RandomProblems {
   explicit RandomProblems(std::uint64_t seed, Index unit = 1) : random_(seed), unit_(unit) {}
 
   std::string matmul();
-  std::string conv();
+  std::string conv();               // In any direction, transposed or not, as are the next three.
+  std::string thin_conv();          // Depthwise, or with very few channels on one side.
+  std::string small_filter_conv();  // At most three taps on each axis, for each stride phase.
+  std::string large_filter_conv();
   std::string attention();
 
  private:
+  // A convolution's sizes. The input is the tensor that the filter slides over.
+  struct ConvShape {
+    Index groups = 1, channels = 1, filters = 1;
+    Sizes taps{}, stride{}, dilation{};
+    Index most_outputs = 1, most_padding = 3;
+  };
+  std::string conv(const ConvShape& shape);
   Index between(Index low, Index high) { return low + Index(random_() % (high - low + 1)); }
   bool one_in(Index count) { return between(1, count) == 1; }
   Index size(Index most);  // Small sizes are as likely as large ones.
   Index units(Index most) { return round_up(size(most), unit_); }
   std::string pick(std::initializer_list<const char*> words);
   // Often nothing; else axes in any order, with gaps, reversed, or for an input broadcast.
-  std::string strides(const std::string& name, const Sizes& sizes, bool channels_last = false);
+  std::string strides(const std::string& name, const Sizes& sizes, bool channels_last = false,
+                      bool is_result = false);
 
   std::mt19937_64 random_;
   Index unit_;

@@ -32,8 +32,9 @@ TEST(Selection, FewRowsTakeTheirOwnPath) {
 TEST(Selection, AForcedSolverRunsOrSaysWhyNot) {
   EXPECT_EQ(choice(kPointwise, "solver", "gemm"), "cpu_gemm");
   EXPECT_EQ(choice(kPointwise, "solver", "cpu_implicit_gemm"), "cpu_implicit_gemm");
-  EXPECT_EQ(choice(kWindowed, "solver", "gemm"),
-            "solver: gemm does not apply: the filter is larger than 1x1");
+  EXPECT_EQ(
+      choice(kWindowed, "solver", "gemm"),
+      "solver: gemm does not apply: the filter is larger than 1x1, and its windows are not rows");
   EXPECT_EQ(choice("attention q=1x4x1x8", "solver", "gemm"), "cpu_fused");
 }
 
