@@ -25,10 +25,21 @@ bool has_matrix_cores(const Device& device, DType dtype) {
   return device.has(concat("matrix_", name(dtype)));
 }
 
+double unit_flops(const Device& device, const Work& work) {
+  if (work.multiplier == Multiplier::kTf32) {
+    // Converting the operands takes issue cycles too.
+    return kMatrixFlops * (device.has("matrix_tf32") ? 0.4 : 0.2);
+  }
+  if (work.multiplier == Multiplier::kFma || !has_matrix_cores(device, work.dtype))
+    return kFmaFlops;
+  return work.dtype == DType::kF32 ? kFp32MatrixFlops : kMatrixFlops;
+}
+
+// A step waits for its multiplies, or for its share of the memory traffic.
 double step_seconds(const Device& device, const Work& work) {
-  double flops = work.dtype == DType::kF32 ? kFp32MatrixFlops : kMatrixFlops;
-  if (!has_matrix_cores(device, work.dtype)) flops = kFmaFlops;
-  return kTasksInFlight * work.step_flops / (flops * work.efficiency);
+  const double step_bytes = work.bytes / volume(max(work.tiles, 1), max(work.steps, 1));
+  return kTasksInFlight * std::max(work.step_flops / (unit_flops(device, work) * work.efficiency),
+                                   step_bytes / kUnitBytesPerSecond);
 }
 
 Index task_slots(const Device& device) {
@@ -49,22 +60,31 @@ DType precision(const Device& device, DType dtype) {
   return has_matrix_cores(device, dtype) ? dtype : DType::kF32;
 }
 
+std::string_view tf32_precision(const Device& device) {
+  if (device.has("matrix_tf32")) return "tf32";
+  return device.has("matrix_bf16x3") ? "bf16x3" : "";
+}
+
 Index useful_splits(const Device& device, const Work& work, Index least_steps) {
   const Index to_fill =
       min(ceil_div(task_slots(device), max(work.tiles, 1)), work.steps / least_steps);
-  const auto longest = static_cast<Index>(kLongestLaunchSeconds / step_seconds(device, work)) + 1;
-  return max(max(to_fill, ceil_div(work.steps, longest)), 1);
+  const double to_shorten = volume(work.steps) * step_seconds(device, work) / kLongestLaunchSeconds;
+  return max(max(to_fill, static_cast<Index>(std::ceil(std::min(to_shorten, volume(work.steps))))),
+             1);
 }
 
-Grid::Grid(const Device& device, Work work, Index splits)
-    : device_(&device),
-      work_(std::move(work)),
-      split_steps_(max(work_.steps / splits, 1)),
-      splits_(divisor(ceil_div(work_.steps, split_steps_))),
-      tiles_at_once_(splits_.value == 1
-                         ? work_.tiles
-                         : min(work_.tiles, ceil_div(2 * task_slots(device), splits_.value))),
-      task_seconds_(kTaskSeconds + volume(split_steps_) * step_seconds(device, work_)) {}
+Grid::Grid(const Device& device, Work work, Index splits, Index max_workspace)
+    : device_(&device), work_(std::move(work)), split_steps_(max(work_.steps / splits, 1)) {
+  const Index most_partials = max(max_workspace / max(work_.partial_bytes, 1), 1);
+  split_steps_ = max(split_steps_, ceil_div(work_.steps, most_partials));
+  splits_ = divisor(ceil_div(work_.steps, split_steps_));
+  tiles_at_once_ = work_.tiles;
+  if (splits_.value > 1) {
+    const Index wanted = ceil_div(2 * task_slots(device), splits_.value);
+    tiles_at_once_ = min(work_.tiles, min(wanted, most_partials / splits_.value));
+  }
+  task_seconds_ = kTaskSeconds + volume(split_steps_) * step_seconds(device, work_);
+}
 
 Index Grid::workspace() const {
   const double bytes = volume(tiles_at_once_, splits_.value, work_.partial_bytes);
@@ -75,13 +95,16 @@ double Grid::seconds() const {
   const auto rounds = [&](double tasks) {
     return std::max(tasks / volume(task_slots(*device_)), 1.0);
   };
-  double seconds = kLaunchSeconds + rounds(volume(work_.tiles, splits_.value)) * task_seconds_;
+  const double turns = volume(max(ceil_div(work_.tiles, max(tiles_at_once_, 1)), 1));
+  const double tiles = volume(work_.tiles) / turns;
+  double seconds = kLaunchSeconds + rounds(tiles * volume(splits_.value)) * task_seconds_;
   if (splits_.value > 1) {
+    const double slice_bytes =
+        volume(splits_.value, work_.partial_bytes, work_.partial_share) / volume(work_.slices);
     seconds +=
-        kLaunchSeconds + rounds(volume(work_.tiles)) *
-                             volume(splits_.value, work_.partial_bytes, work_.partial_share) /
-                             kUnitBytesPerSecond;
+        kLaunchSeconds + rounds(tiles * volume(work_.slices)) * slice_bytes / kUnitBytesPerSecond;
   }
+  seconds *= turns;
   // A task that might trip the watchdog runs only if max_workspace forbids the split.
   return task_seconds_ > 2 * kLongestLaunchSeconds ? 2 * seconds : seconds;
 }
@@ -90,10 +113,13 @@ void Grid::run(Pass& pass, const Queue& queue) const {
   const Device::Scope scope(*device_);
   for (Index first = 0; first < work_.tiles; first += tiles_at_once_) {
     const Index tiles = min(tiles_at_once_, work_.tiles - first);
-    pass = {.first_tile = first, .splits = splits_, .partials = address(queue.workspace)};
+    pass = {.first_tile = first,
+            .splits = splits_,
+            .slices = divisor(work_.slices),
+            .partials = address(queue.workspace)};
     launch(pass, tiles * splits_.value, queue.stream);
     pass.merging = true;
-    if (splits_.value > 1) launch(pass, tiles, queue.stream);
+    if (splits_.value > 1) launch(pass, tiles * work_.slices, queue.stream);
   }
 }
 

@@ -24,6 +24,16 @@ bool in_chunks(Bytes... bytes) {
 // The type in which the device multiplies this one: itself on matrix cores, and otherwise fp32.
 DType precision(const Device& device, DType dtype);
 
+// What a kernel multiplies with.
+enum class Multiplier {
+  kMatrix,  // The Mma trait of its type, which is plain FMA where there are no matrix cores.
+  kTf32,    // That of fp32 rounded to TF32, or split into bf16.
+  kFma,
+};
+
+// "tf32" or "bf16x3", or empty if the device's code has no such kernels.
+std::string_view tf32_precision(const Device& device);
+
 // The work of one kernel on one problem.
 struct Work {
   std::string_view op;
@@ -35,6 +45,9 @@ struct Work {
   double efficiency = 1;     // The kernel's speed beside that of the best.
   Index partial_bytes = 0;   // Set aside for one split of one tile,
   double partial_share = 1;  // and the share of them that it uses.
+  Index slices = 1;          // The tasks that share the merging of a tile.
+  double bytes = 0;          // That must come from memory and go to it, in all.
+  Multiplier multiplier = Multiplier::kMatrix;
 };
 
 // The number of splits that fills the device, and keeps each task short. One if none is needed.
@@ -42,7 +55,8 @@ Index useful_splits(const Device& device, const Work& work, Index least_steps);
 
 class Grid {
  public:
-  Grid(const Device& device, Work work, Index splits);
+  // Takes fewer tiles at once, or fewer splits, if it must to stay within `max_workspace`.
+  Grid(const Device& device, Work work, Index splits, Index max_workspace = kMaxElements);
 
   Index split_steps() const { return split_steps_; }
   Index workspace() const;
@@ -61,17 +75,18 @@ class Grid {
   Work work_;
   Index split_steps_;
   Divisor splits_;
-  Index tiles_at_once_;  // Split tiles take turns at the workspace.
-  double task_seconds_;
+  Index tiles_at_once_ = 0;  // Split tiles take turns at the workspace.
+  double task_seconds_ = 0;
   std::shared_ptr<Device::Kernel> kernel_ = std::make_shared<Device::Kernel>();
 };
 
 // A configuration that runs `best` on data that suits it, and otherwise `any`, since the alignment
 // of the data is known only then. Each has a grid(), and run(buffers, queue).
 template <class Plan>
-Configuration configure(std::string_view name, DType precision, const Plan& best, const Plan& any) {
+Configuration configure(std::string_view name, std::string_view precision, const Plan& best,
+                        const Plan& any) {
   return {.name = std::string(name),
-          .precision = tw::name(precision),
+          .precision = precision,
           .seconds = best.grid().seconds(),
           .workspace = max(best.grid().workspace(), any.grid().workspace()),
           .prepare =
@@ -83,6 +98,11 @@ Configuration configure(std::string_view name, DType precision, const Plan& best
               [best, any](const Buffers& buffers, const Queue& queue) {
                 (best.suits(buffers) ? best : any).run(buffers, queue);
               }};
+}
+
+template <class Plan>
+Configuration configure(std::string_view name, DType precision, const Plan& best, const Plan& any) {
+  return configure(name, tw::name(precision), best, any);
 }
 
 }  // namespace tw::gpu

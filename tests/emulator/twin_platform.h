@@ -26,6 +26,7 @@ inline const auto& reread(const auto& arguments) { return arguments; }
 inline void keep_order() {}
 inline void keep_reads_ahead() {}
 inline float log2(float x) { return __builtin_log2f(x); }
+inline float reciprocal(float x) { return 1 / x; }
 inline float exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }  // GPUs flush it too.
 
 template <class Value>

@@ -38,12 +38,13 @@ TW_INLINE Index take_digit(Index& index, const Divisor& size) {
 }
 
 // A launch runs a range of tasks. A sum that is split takes two passes of the same kernel: in the
-// first, each task saves its part; in the second, one task adds them in order and writes the
-// output.
+// first, each task saves its part; in the second, they are added in order and the output is
+// written.
 struct Pass {
   Index first_tile = 0;  // Of the output. The tasks and the partials count from it.
   Index first_task = 0;
   Divisor splits;
+  Divisor slices;  // The tasks that share the merging of a tile.
   Address partials = 0;
   bool merging = false;
 };

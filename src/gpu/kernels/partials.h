@@ -5,12 +5,13 @@
 
 namespace tw::gpu {
 
-// Which output tile, and which split of its sum, this workgroup has.
+// Which output tile this workgroup has, and which split of its sum or, if merging, which slice.
 struct SplitTask {
-  Index tile, split = 0;
+  Index tile, split;
 
-  TW_INLINE explicit SplitTask(const Pass& pass) : tile(pass.first_task + workgroup_index()) {
-    if (!pass.merging) split = take_digit(tile, pass.splits);
+  TW_INLINE explicit SplitTask(const Pass& pass)
+      : tile(pass.first_task + workgroup_index()),
+        split(pass.merging ? take_digit(tile, pass.slices) : take_digit(tile, pass.splits)) {
     tile += pass.first_tile;
   }
 };

@@ -11,7 +11,7 @@
 //   reread(arguments)                    the same, for what is read from a kernel's arguments
 //   keep_order()                         stops the compiler moving instructions across it
 //   keep_reads_ahead()                   the same, for memory and matrix instructions only
-//   load_global, store_global, load_shared, store_shared, exp2, log2
+//   load_global, store_global, load_shared, store_shared, exp2, log2, reciprocal
 #pragma once
 
 #include <cstdint>

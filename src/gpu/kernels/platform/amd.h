@@ -48,5 +48,6 @@ TW_INLINE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 TW_INLINE void keep_reads_ahead() { __builtin_amdgcn_sched_barrier(0x406); }
 TW_INLINE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 TW_INLINE float log2(float x) { return __builtin_amdgcn_logf(x); }
+TW_INLINE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 
 }  // namespace tw::gpu

@@ -39,6 +39,7 @@ TW_INLINE void keep_reads_ahead() {}
 
 TW_INLINE float exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
 TW_INLINE float log2(float x) { return __nvvm_lg2_approx_f(x); }
+TW_INLINE float reciprocal(float x) { return __nvvm_rcp_approx_ftz_f(x); }
 
 // d += a b, with the registers in the order of the PTX manual.
 template <bool Bf16>

@@ -1,0 +1,33 @@
+#include "gpu/plans.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+namespace tw::gpu {
+
+Configuration fastest(std::vector<Configuration> plans) {
+  return std::move(*std::ranges::min_element(plans, {}, &Configuration::seconds));
+}
+
+Configuration in_order(std::string name, std::vector<Configuration> steps) {
+  Configuration all;
+  all.name = std::move(name);
+  double longest = -1;
+  for (const Configuration& step : steps) {
+    if (step.seconds > longest) all.precision = step.precision;
+    longest = std::max(longest, step.seconds);
+    all.seconds += step.seconds;
+    all.workspace = max(all.workspace, step.workspace);
+  }
+  const auto shared = std::make_shared<const std::vector<Configuration>>(std::move(steps));
+  all.prepare = [shared] {
+    for (const Configuration& step : *shared) step.prepare();
+  };
+  all.run = [shared](const Buffers& buffers, const Queue& queue) {
+    for (const Configuration& step : *shared) step.run(buffers, queue);
+  };
+  return all;
+}
+
+}  // namespace tw::gpu
