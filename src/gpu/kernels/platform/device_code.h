@@ -2,5 +2,6 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #pragma clang force_cuda_host_device begin
