@@ -97,6 +97,8 @@ function(tilewave_code_object result target operation)
     endif()
     set(flags -x hip --offload-device-only --no-gpu-bundle-output -nogpuinc -nogpulib
         --offload-arch=${target} -mcode-object-version=${version})
+    # A call that nothing defines would otherwise fail only when a GPU loads the code.
+    list(APPEND flags -Xoffload-linker --no-undefined)
     # Wide loads of the arguments would hold scalar registers, and spill. Chunks are vectors already.
     list(APPEND flags -mllvm -amdgpu-load-store-vectorizer=0)
   endif()

@@ -13,10 +13,8 @@ Configuration fastest(std::vector<Configuration> plans) {
 Configuration in_order(std::string name, std::vector<Configuration> steps) {
   Configuration all;
   all.name = std::move(name);
-  double longest = -1;
   for (const Configuration& step : steps) {
-    if (step.seconds > longest) all.precision = step.precision;
-    longest = std::max(longest, step.seconds);
+    if (all.precision == "f32") all.precision = step.precision;
     all.seconds += step.seconds;
     all.workspace = max(all.workspace, step.workspace);
   }

@@ -33,7 +33,7 @@ std::vector<Configuration> bias_gradient_plans(const Lowering& lowering, const D
 Configuration fastest(std::vector<Configuration> plans);
 
 // Runs the steps in order on one stream, each with the same buffers and the whole workspace. Its
-// precision is that of the longest step.
+// precision is that of the first step that does not multiply in fp32, if there is one.
 Configuration in_order(std::string name, std::vector<Configuration> steps);
 
 }  // namespace tw::gpu

@@ -18,8 +18,8 @@ add_custom_target(emulator ALL DEPENDS amdhip64 cuda)
 list(APPEND kernel_headers ${CMAKE_CURRENT_SOURCE_DIR}/twin_platform.h
      ${CMAKE_CURRENT_SOURCE_DIR}/hooks.h)
 
-# The twins of one family, chosen by the macro that clang defines for its targets.
-function(add_twins family pattern macro)
+# The twins of one family, chosen by the macros that clang defines for its targets.
+function(add_twins family pattern)
   set(members ${gpu_targets})
   list(FILTER members INCLUDE REGEX ${pattern})
   if(NOT members)
@@ -31,7 +31,7 @@ function(add_twins family pattern macro)
     get_filename_component(name ${source} NAME_WE)
     list(APPEND objects ${folder}/${name}.${family}.o)
     tilewave_compile_kernels(${folder}/${name}.${family}.o ${source} -x c++ -O2 -fPIC
-      -mavx2 -mfma -mf16c -fno-exceptions -fno-strict-aliasing -fvisibility=hidden -D${macro}
+      -mavx2 -mfma -mf16c -fno-exceptions -fno-strict-aliasing -fvisibility=hidden ${ARGN}
       -I${CMAKE_CURRENT_SOURCE_DIR} -DTW_PLATFORM_HEADER="twin_platform.h")
   endforeach()
   add_library(twins_${family} MODULE ${objects})
@@ -41,8 +41,9 @@ function(add_twins family pattern macro)
   add_dependencies(emulator twins_${family})
 endfunction()
 
-add_twins(cdna ^gfx9 __GFX9__)
-add_twins(rdna2 ^gfx10 __GFX10__)
-add_twins(rdna3 ^gfx11 __GFX11__)
-add_twins(rdna4 ^gfx12 __GFX12__)
-add_twins(nvidia ^sm_ __NVPTX__)
+add_twins(cdna "^gfx9(0a|42|-4)" -D__GFX9__ -D__gfx942__)  # gfx90a has a subset of these kernels.
+add_twins(cdna4 "^gfx9(50|-4)" -D__GFX9__)
+add_twins(rdna2 ^gfx10 -D__GFX10__)
+add_twins(rdna3 ^gfx11 -D__GFX11__)
+add_twins(rdna4 ^gfx12 -D__GFX12__)
+add_twins(nvidia ^sm_ -D__NVPTX__)

@@ -53,7 +53,9 @@ State& state() {
 Device device_for(const std::string& architecture) {
   constexpr size_t kKiB = 1024;
   if (architecture.starts_with("sm_")) return {architecture, "nvidia", 32, 132, 48 * kKiB};
-  if (architecture.starts_with("gfx9")) return {architecture, "cdna", 64, 304, 64 * kKiB};
+  if (architecture.starts_with("gfx9")) {
+    return {architecture, architecture.starts_with("gfx95") ? "cdna4" : "cdna", 64, 304, 64 * kKiB};
+  }
   if (architecture.starts_with("gfx12")) return {architecture, "rdna4", 32, 32, 64 * kKiB};
   return {architecture, architecture.starts_with("gfx11") ? "rdna3" : "rdna2", 32, 20, 64 * kKiB};
 }

@@ -21,7 +21,15 @@ std::uint32_t shuffle(std::uint32_t word, unsigned lane);
 bool any_lane(bool condition);
 unsigned uniform(unsigned value);
 
-enum class Instruction { kRdna3Wmma, kRdna4Wmma, kMfma16Bit, kMfma32Bit, kMmaSync };
+enum class Instruction {
+  kRdna3Wmma,
+  kRdna4Wmma,
+  kMfma16Bit,
+  kMfma32Bit,
+  kMfmaXf32,
+  kMmaSync,
+  kMmaSyncTf32
+};
 // d += a b. Each array holds the lane's elements in the order of its registers.
 void multiply(Instruction instruction, const float* a, const float* b, float* d);
 

@@ -55,6 +55,12 @@ constexpr Layout kLayouts[] = {
      [](Matrix m, unsigned lane, unsigned slot) {
        return amd_cell(m, lane, m == kD ? lane / 16 * 4 + slot : lane / 16);
      }},
+    {64,
+     8,
+     {2, 2, 4},
+     [](Matrix m, unsigned lane, unsigned slot) {
+       return amd_cell(m, lane, lane / 16 * (m == kD ? 4 : 2) + slot);
+     }},
     {32,
      16,
      {8, 4, 4},
@@ -62,6 +68,15 @@ constexpr Layout kLayouts[] = {
        const unsigned group = lane / 4, pair = lane % 4 * 2 + slot % 2;
        if (m == kB) return Cell{pair + slot / 2 * 8, group};
        return Cell{group + slot / 2 % 2 * 8, pair + slot / 4 * 8};
+     }},
+    {32,
+     8,
+     {4, 2, 4},
+     [](Matrix m, unsigned lane, unsigned slot) {
+       const unsigned group = lane / 4, member = lane % 4;
+       if (m == kA) return Cell{group + slot % 2 * 8, member + slot / 2 * 4};
+       return m == kB ? Cell{member + slot * 4, group}
+                      : Cell{group + slot / 2 * 8, member * 2 + slot % 2};
      }},
 };
 
@@ -140,7 +155,8 @@ void run_vote(void* const* votes, unsigned lanes) {
 void multiply(Instruction instruction, const float* a, const float* b, float* d) {
   constexpr std::array kRuns = {run_matrix_instruction<0>, run_matrix_instruction<1>,
                                 run_matrix_instruction<2>, run_matrix_instruction<3>,
-                                run_matrix_instruction<4>};
+                                run_matrix_instruction<4>, run_matrix_instruction<5>,
+                                run_matrix_instruction<6>};
   Operands operands{a, b, d};
   across_wave(kRuns[static_cast<size_t>(instruction)], &operands);
 }

@@ -59,17 +59,21 @@ void store_shared(Value* to, Value value) {
   *to = value;
 }
 
-// Registers of bf16 are vectors of short, and those of f16 vectors of _Float16.
+// Registers of bf16 are vectors of short, those of f16 vectors of _Float16, and those of TF32
+// vectors of float, whose low 13 bits are ignored.
 template <class Registers>
 auto widened(Registers x) {
-  constexpr int kCount = sizeof x / 2;
+  using Element = __remove_cvref(decltype(x[0]));
+  constexpr int kCount = sizeof x / sizeof(Element);
   using Floats __attribute__((ext_vector_type(kCount))) = float;
   using Words __attribute__((ext_vector_type(kCount))) = std::uint32_t;
   struct {
     Floats values;
   } result;
-  if constexpr (__is_same(__remove_cvref(decltype(x[0])), short)) {
+  if constexpr (__is_same(Element, short)) {
     result.values = __builtin_bit_cast(Floats, __builtin_convertvector(x, Words) << 16);
+  } else if constexpr (__is_same(Element, float)) {
+    result.values = __builtin_bit_cast(Floats, __builtin_bit_cast(Words, x) & 0xffffe000);
   } else {
     result.values = __builtin_convertvector(x, Floats);
   }
@@ -95,6 +99,7 @@ TW_MATRIX_BUILTIN(__builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12, kRdna4Wmma)
 TW_MATRIX_BUILTIN(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12, kRdna4Wmma)
 TW_MATRIX_BUILTIN(__builtin_amdgcn_mfma_f32_16x16x16f16, kMfma16Bit)
 TW_MATRIX_BUILTIN(__builtin_amdgcn_mfma_f32_16x16x16bf16_1k, kMfma16Bit)
+TW_MATRIX_BUILTIN(__builtin_amdgcn_mfma_f32_16x16x8_xf32, kMfmaXf32)
 
 template <class Sums, class... Modifiers>
 Sums __builtin_amdgcn_mfma_f32_16x16x4f32(float a, float b, Sums d, Modifiers... /*zero*/) {
@@ -111,19 +116,28 @@ inline std::uint32_t __builtin_amdgcn_permlanex16(std::uint32_t /*old*/, std::ui
   return shuffle(word, (~lane & 16) | ((lane & 8 ? high : low) >> lane % 8 * 4 & 15));
 }
 
-template <bool Bf16>
-void mma_m16n8k16(float (&d)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[2]) {
+struct Tf32;
+struct Bf16;
+
+template <class T>
+void mma_sync(float (&d)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[2]) {
   using Halves __attribute__((ext_vector_type(8))) = _Float16;
   using Shorts __attribute__((ext_vector_type(8))) = short;
-  using Sums __attribute__((ext_vector_type(4))) = float;
+  using Floats __attribute__((ext_vector_type(4))) = float;
   const std::uint32_t padded[4] = {b[0], b[1]};
-  const auto run = [&]<class Registers>(Registers) {
-    const Sums sums =
-        matrix_instruction(Instruction::kMmaSync, __builtin_bit_cast(Registers, a),
-                           __builtin_bit_cast(Registers, padded), __builtin_bit_cast(Sums, d));
+  const auto run = [&]<class Registers>(Instruction instruction, Registers) {
+    const Floats sums =
+        matrix_instruction(instruction, __builtin_bit_cast(Registers, a),
+                           __builtin_bit_cast(Registers, padded), __builtin_bit_cast(Floats, d));
     __builtin_memcpy(d, &sums, sizeof d);
   };
-  Bf16 ? run(Shorts{}) : run(Halves{});
+  if constexpr (__is_same(T, Tf32)) {
+    run(Instruction::kMmaSyncTf32, Floats{});
+  } else if constexpr (__is_same(T, Bf16)) {
+    run(Instruction::kMmaSync, Shorts{});
+  } else {
+    run(Instruction::kMmaSync, Halves{});
+  }
 }
 
 }  // namespace tw::gpu

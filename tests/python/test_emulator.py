@@ -24,6 +24,7 @@ INSTRUCTIONS = {
     "cdna3.v_mfma_f32_16x16x16_bf16": 2,
     "cdna2.v_mfma_f32_16x16x4f32": 3,
     "cdna3.v_mfma_f32_16x16x4_f32": 3,
+    "cdna3.v_mfma_f32_16x16x8_xf32": 4,
 }
 
 

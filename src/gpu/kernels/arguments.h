@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "core/activation.h"
 #include "core/index.h"
 #include "core/visibility.h"
 
@@ -54,43 +55,99 @@ struct Matrix {
   Index row_stride = 0, column_stride = 0;
 };
 
-// ---- output[row, column] = Σ left[row, term] · right[column, term] + bias[row, column] ----
+// ---- output[row, column] = activation(Σ left[row, term] · right[column, term] + bias + addend)
+// ----
 
 constexpr int kBatchAxes = 3;
 
 struct BatchAxis {
   Divisor size;
-  Index left = 0, right = 0, bias = 0, output = 0;
+  Index left = 0, right = 0, bias = 0, addend = 0, output = 0;
 };
 
 struct ProductArguments {
   Pass pass;
-  // Tasks go down a band of row tiles before moving across, so that neighbours share the L2 cache.
+  // Tasks go along `interleaved`, and then down a band of row tiles before moving across, so that
+  // neighbours share the L2 cache.
   Divisor band_tiles, column_tiles, bands;
-  BatchAxis batch[kBatchAxes];
+  BatchAxis interleaved, batch[kBatchAxes];
   Index rows = 0, columns = 0, terms = 0;
-  Index steps = 0, split_steps = 0;  // Of the main loop: in all, and in one split.
-  Matrix left, right, bias, output;  // The bias's data may be null.
-  bool output_in_chunks = false;     // Whether a column's rows can be stored as aligned chunks.
+  Index steps = 0, split_steps = 0;          // Of the main loop: in all, and in one split.
+  Matrix left, right, bias, addend, output;  // The data of the bias and the addend may be null.
+  Activation activation = Activation::kNone;
+  // Whether a column's rows lie in aligned chunks.
+  bool addend_in_chunks = false, output_in_chunks = false;
+  bool fp32_result =
+      false;  // Whether the addend and the output are fp32, whatever the operands are.
 };
 
-struct TapOffsets {
-  Address input = 0, weight = 0;
+// Unsigned, since offsets in the padding may wrap.
+struct OperandOffsets {
+  Address left = 0, right = 0;
+
+  TW_INLINE void add(const OperandOffsets& gain) { *this = {left + gain.left, right + gain.right}; }
 };
 
 struct WindowAxis {
   Divisor outputs, taps;
   Index inputs = 0, stride = 0, dilation = 0, reach = 0, pad = 0;  // reach = (taps - 1) · dilation
-  Index input_stride = 0, weight_stride = 0, output_stride = 0;
-  TapOffsets
-      carry{};  // What the offsets gain as this axis moves on and the inner ones start again.
+  Index input_stride = 0, weight_stride = 0, addend_stride = 0, output_stride = 0;
+  // What the offsets gain as this axis moves on and the inner ones start again.
+  OperandOffsets carry{};
+};
+
+// Few channels would leave most of a step empty, so a step may hold several taps of the last axis.
+// That axis then counts such packs as its taps, and this describes the taps within one.
+struct TapPack {
+  int channel_bits = 0;  // A step has 2^channel_bits channels of each tap.
+  Index dilation = 0, reach = 0, weight_stride = 0;
+  Index full_below = 0;  // The packs whose first tap is shifted by less than this lack no tap.
 };
 
 // Rows are filters, columns are output pixels, and the terms are channels, once for each tap.
-// The strides of `right` and `output` between columns are those between images.
+// The strides between columns of `right`, `addend` and `output` are those between images.
 struct ConvArguments : ProductArguments {
   WindowAxis axes[3];
-  TapOffsets channel_carry;
+  TapPack pack;
+  OperandOffsets channel_carry;
+};
+
+constexpr int kPixelAxes = 4;  // The batch is one of them.
+
+struct PixelAxis {
+  Divisor boxes, taps;
+  int first_bit = 0, side = 1;  // A term's bits give its place in the box.
+  Index outputs = 1, inputs = 1, stride = 0, dilation = 0, pad = 0;
+  Index first_clear = 0, clear_boxes = 0;  // The boxes that are full and meet no padding.
+  Index input_stride = 0, output_stride = 0, weight_stride = 0, addend_stride = 0;
+  OperandOffsets carry{};
+};
+
+// Rows are filters, and columns are pairs of a tap and a channel. A step's terms are a box of
+// output pixels, whose sides are powers of two. The strides between columns are those between
+// channels.
+struct WeightGradientArguments : ProductArguments {
+  Divisor inner_channels;  // All of them if they go round faster than the taps, and otherwise one.
+  PixelAxis axes[kPixelAxes];
+  bool boxes_full = false;  // Whether no box overhangs the output.
+};
+
+// ---- result[filter] = Σ summand[position, filter] + addend[filter] ----
+
+constexpr int kBiasLoads = 8;  // That a thread has in flight, and that make one step.
+
+// A thread loads a chunk or a single element at a time. A position is one such load, so it may be
+// several pixels.
+struct BiasGradientArguments {
+  Pass pass;
+  struct {
+    Divisor size;
+    Index stride = 0;
+  } axes[kPixelAxes];
+  Index positions = 0, split_positions = 0, filters = 0;
+  int across_bits = 0;             // 2^across_bits threads share a position,
+  int load_filters = 1;            // and each has this many filters.
+  Matrix summand, addend, result;  // Their rows are filters. The addend's data may be null.
 };
 
 // ---- Attention ----

@@ -37,7 +37,7 @@ class AttentionTask {
   using M = Mma<T>;
   using Scores = Scorer::Result;
   using Output = Sums<T, Width, kWaveQueries>;
-  using ValueTile = SharedTile<LeftOrder<T>, Width, Keys / kPerChunk<T>, ValueFetch>;
+  using ValueTile = SharedTile<LeftOrder<T, Width>, Width, Keys / kPerChunk<T>, ValueFetch>;
   static constexpr int kQueries = Output::kColumns;  // Of one lane.
   static constexpr int kOutputs = Output::kRuns * Output::kRun;
   static constexpr float kLog2e = 1.44269504F;
@@ -95,7 +95,7 @@ class AttentionTask {
       const int visible = static_cast<int>(clamp(keys_seen_by(row(j)) - lane_key, 0, Keys));
       const Address bias = rows_.address(a_.bias, row(j)) + lane_key * a_.bias.column_stride;
       TW_UNROLL for (int run = 0; run < Scores::kRuns; ++run) {
-        const int key = run * LeftOrder<T>::kBand;
+        const int key = run * LeftOrder<T, Width>::kBand;
         float added[Scores::kRun] = {};
         if (a_.bias.data != 0) load_bias(added, bias + key * a_.bias.column_stride, visible - key);
         TW_UNROLL for (int i = 0; i < Scores::kRun; ++i) {

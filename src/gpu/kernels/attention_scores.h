@@ -39,7 +39,7 @@ template <class T, int Keys, int Width>
 class ResidentScores {
  public:
   using Result = Sums<T, Keys, kWaveQueries>;
-  using Shared = SharedTile<LeftOrder<T>, Keys, Width / kPerChunk<T>, Fetch::along_terms>;
+  using Shared = SharedTile<LeftOrder<T, Keys>, Keys, Width / kPerChunk<T>, Fetch::along_terms>;
 
   TW_INLINE ResidentScores(const QueryRows& rows, Shared& shared, Index first_key, Index keys)
       : shared_(shared),
@@ -72,7 +72,7 @@ class ResidentScores {
   }
 
  private:
-  static constexpr int kBlocks = Width / LeftOrder<T>::kBand;
+  static constexpr int kBlocks = Width / LeftOrder<T, Keys>::kBand;
 
   // Moves down the rows, where other sources move along the terms.
   struct KeySource : MatrixSource {
@@ -85,8 +85,8 @@ class ResidentScores {
     TW_INLINE bool whole(int count) const {
       return (keys_left >= Keys) & MatrixSource::whole(count);
     }
-    TW_INLINE int terms(const Row& row) const {
-      return row.key < keys_left ? MatrixSource::terms(row) : 0;
+    TW_INLINE bool exists(const Row& row, int term, int i) const {
+      return (row.key < keys_left) & MatrixSource::exists(row, term, i);
     }
   };
 

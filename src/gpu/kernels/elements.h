@@ -27,6 +27,9 @@ struct F32 {
   TW_INLINE static Word weights(const float* x) { return narrow(x); }
 };
 
+// Stored as fp32, but multiplied with less precision, where the target has a quicker way.
+struct Tf32 : F32 {};
+
 struct F16 {
   using Bits = std::uint16_t;
   using Pair = Vector<_Float16, 2>;
@@ -87,15 +90,15 @@ TW_INLINE Chunk make_chunk(const float (&values)[kPerChunk<T>]) {
   return chunk;
 }
 
-// Stores the first `count` elements, `stride` bytes apart. A whole chunk is all or nothing.
-template <class T>
-TW_INLINE void store_elements(Address to, Index stride, bool whole, Chunk chunk, int count) {
+// Stores the first `count` elements, `stride` bytes apart. A whole vector is all or nothing.
+template <class T, class Words>
+TW_INLINE void store_elements(Address to, Index stride, bool whole, Words words, int count) {
   if (whole) {
-    if (count > 0) store_global(to, chunk);
+    if (count > 0) store_global(to, words);
     return;
   }
-  TW_UNROLL for (int i = 0; i < kPerChunk<T>; ++i) {
-    const Word word = chunk[i / kPerWord<T>] >> (i % kPerWord<T> * 16);
+  TW_UNROLL for (int i = 0; i < int{sizeof words} / kBytes<T>; ++i) {
+    const Word word = words[i / kPerWord<T>] >> (i % kPerWord<T> * 16);
     if (i < count) store_global(to + i * stride, static_cast<typename T::Bits>(word));
   }
 }

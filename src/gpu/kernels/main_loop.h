@@ -7,7 +7,7 @@ namespace tw::gpu {
 
 template <class T, int Rows, int Columns, Fetch LeftFetch, Fetch RightFetch>
 struct OperandTiles {
-  SharedTile<LeftOrder<T>, Rows, kStepChunks, LeftFetch> left;
+  SharedTile<LeftOrder<T, Rows>, Rows, kStepChunks, LeftFetch> left;
   SharedTile<RightOrder, Columns, kStepChunks, RightFetch> right;
 };
 
@@ -33,7 +33,7 @@ TW_INLINE void main_loop(WaveSums& sums, unsigned row, unsigned column, Tiles& t
     keep_order();
     barrier();
     sums.accumulate(tiles.left, row, [&](int j, unsigned block, int part) {
-      return M::right(tiles.right.reader(column + j * M::kSide, block * M::kGroups), part);
+      return M::right(tiles.right.reader(column + j * M::kSide, block * M::kBlockChunks), part);
     });
     keep_order();
   }

@@ -22,17 +22,19 @@ struct MatmulOperands {
     });
   }
 
-  TW_INLINE static Index output_offset(const Arguments& a, Index column) {
-    return column * a.output.column_stride;
+  TW_INLINE static ResultOffsets result_offsets(const Arguments& a, Index column) {
+    return {column * a.addend.column_stride, column * a.output.column_stride};
   }
 };
 
-#define TW_MATMUL_KERNELS(type, T)                                              \
-  TW_PRODUCT_KERNELS(matmul, MatmulOperands, type, T, along_terms, along_terms) \
-  TW_PRODUCT_KERNELS(matmul, MatmulOperands, type, T, along_terms, along_rows)  \
-  TW_PRODUCT_KERNELS(matmul, MatmulOperands, type, T, along_rows, along_terms)  \
-  TW_PRODUCT_KERNELS(matmul, MatmulOperands, type, T, along_rows, along_rows)   \
-  TW_PRODUCT_KERNELS(matmul, MatmulOperands, type, T, gather, gather)
-TW_FOR_EACH_TYPE(TW_MATMUL_KERNELS)
+#define TW_MATMUL_TILE(...)                                                        \
+  TW_PRODUCT_KERNEL(matmul, __VA_ARGS__, MatmulOperands, along_terms, along_terms) \
+  TW_PRODUCT_KERNEL(matmul, __VA_ARGS__, MatmulOperands, along_terms, along_rows)  \
+  TW_PRODUCT_KERNEL(matmul, __VA_ARGS__, MatmulOperands, along_rows, along_terms)  \
+  TW_PRODUCT_KERNEL(matmul, __VA_ARGS__, MatmulOperands, along_rows, along_rows)   \
+  TW_PRODUCT_KERNEL(matmul, __VA_ARGS__, MatmulOperands, gather, gather)
+#define TW_SQUARE_TILES(type, T) TW_MATMUL_TILE(type, T, 128, 128) TW_MATMUL_TILE(type, T, 64, 64)
+TW_FOR_EACH_TYPE(TW_SQUARE_TILES)
+TW_FOR_TF32(TW_SQUARE_TILES)
 
 }  // namespace tw::gpu

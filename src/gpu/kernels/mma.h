@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/kernels/mma/fma.h"
+#include "gpu/kernels/mma/tf32.h"
 
 // The loader reads the capabilities from this symbol's name, which needs no call to the device and
 // is the same in ELF and in PTX. Two underscores come before each word.
@@ -9,22 +10,34 @@
 #include "gpu/kernels/mma/rdna4.h"
 #define TW_MMA_16 Rdna4Wmma
 #define TW_MMA_32 Fma
-#define TW_CAPABILITIES tw_capabilities__wmma__matrix_f16__matrix_bf16
+#define TW_MMA_TF32 Bf16x3<Rdna4Wmma<Bf16>>
+#define TW_CAPABILITIES tw_capabilities__wmma__matrix_f16__matrix_bf16__matrix_bf16x3
 #elif defined(__GFX11__)
 #include "gpu/kernels/mma/rdna3.h"
 #define TW_MMA_16 Rdna3Wmma
 #define TW_MMA_32 Fma
-#define TW_CAPABILITIES tw_capabilities__wmma__matrix_f16__matrix_bf16
+#define TW_MMA_TF32 Bf16x3<Rdna3Wmma<Bf16>>
+#define TW_CAPABILITIES tw_capabilities__wmma__matrix_f16__matrix_bf16__matrix_bf16x3
 #elif defined(__GFX9__)
 #include "gpu/kernels/mma/cdna.h"
 #define TW_MMA_16 CdnaMfma
 #define TW_MMA_32 CdnaMfma
+#if defined(__gfx90a__)  // Its fp32 MFMA has a quarter of bf16's rate, so a split would gain
+                         // nothing.
 #define TW_CAPABILITIES tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32
+#elif defined(__gfx942__)  // gfx950 has no xf32, and so neither has their generic target.
+#define TW_MMA_TF32 RoundedTf32<CdnaMfma<Tf32>>
+#define TW_CAPABILITIES tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_tf32
+#else
+#define TW_MMA_TF32 Bf16x3<CdnaMfma<Bf16>>
+#define TW_CAPABILITIES tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_bf16x3
+#endif
 #elif defined(__NVPTX__)
 #include "gpu/kernels/mma/nvidia.h"
 #define TW_MMA_16 NvidiaMma
 #define TW_MMA_32 Fma
-#define TW_CAPABILITIES tw_capabilities__mma_sync__matrix_f16__matrix_bf16
+#define TW_MMA_TF32 RoundedTf32<NvidiaMma<Tf32>>
+#define TW_CAPABILITIES tw_capabilities__mma_sync__matrix_f16__matrix_bf16__matrix_tf32
 #else
 #define TW_MMA_16 Fma
 #define TW_MMA_32 Fma
@@ -41,6 +54,15 @@ template <class T>
 struct Mma : TW_MMA_16<T> {};
 template <>
 struct Mma<F32> : TW_MMA_32<F32> {};
+
+// Like TW_FOR_EACH_TYPE, for the type that only some targets have.
+#ifdef TW_MMA_TF32
+template <>
+struct Mma<Tf32> : TW_MMA_TF32 {};
+#define TW_FOR_TF32(kernels) kernels(tf32, Tf32)
+#else
+#define TW_FOR_TF32(kernels)
+#endif
 
 constexpr int kWaves = kThreads / Mma<F16>::kWave;  // In a workgroup.
 

@@ -4,10 +4,12 @@
 // A source says where the tile's rows are:
 //   rows                  how many exist; the rest repeat the last, and reach no output
 //   row(i)                a Row, whose `start` is its first term's address. Asked for only once
+//   seek(row, term)       moves the Row on to the term where a piece starts
 //   has(row), offset()    for the current step: false for a row of zeros; what to add to `start`
-//   terms(row)            how many of the step's terms exist; the rest are zero
-//   whole(count)          whether that is at least `count` for every row
-//   term_stride, rows_adjacent()
+//   whole(count)          whether all of the step's `count` terms exist, in every row
+//   exists(row, term, i)  if not, whether the ith from that one does; the others are zero
+//   term_stride           between the terms of a piece
+//   rows_adjacent()
 #pragma once
 
 #include "gpu/kernels/tile.h"
@@ -28,10 +30,11 @@ struct MatrixSource {
   Index terms_left, consumed = 0;
 
   TW_INLINE Row row(int i) const { return {data + i * row_stride}; }
+  TW_INLINE void seek(Row& row, int term) const { row.start += term * term_stride; }
   TW_INLINE static bool has(const Row& /*row*/) { return true; }
   TW_INLINE Index offset() const { return consumed; }
-  TW_INLINE int terms(const Row& /*row*/) const {
-    return static_cast<int>(min(terms_left, 1 << 20));
+  TW_INLINE bool exists(const Row& /*row*/, int term, int i) const {
+    return i < static_cast<int>(min(terms_left, 1 << 20)) - term;
   }
   TW_INLINE bool whole(int count) const { return terms_left >= count; }
   TW_INLINE bool rows_adjacent() const { return magnitude(row_stride) < magnitude(term_stride); }
@@ -55,7 +58,7 @@ class Stage {
       const int row = kTransposes ? places_[p].row : Tile::Order::row(places_[p].row);
       const int last = source.rows - (kTransposes ? kPerChunk<T> : 1);
       rows_[p] = source.row(row < last ? row : last);
-      rows_[p].start += places_[p].term * term_stride(source);
+      source.seek(rows_[p], static_cast<int>(places_[p].term));
     }
   }
 
@@ -64,15 +67,18 @@ class Stage {
     TW_UNROLL for (int p = 0; p < kPieces; ++p) {
       Address at = rows_[p].start + source.offset();
       if constexpr (kGathers) at = fresh(at);
-      TW_UNROLL for (int i = 0; i < kLoads; ++i, at += term_stride(source)) {
-        from[p][i] = or_zeros(source.has(rows_[p]), at);
+      const bool has_row = source.has(rows_[p]);
+      TW_UNROLL for (int i = 0; i < kLoads; ++i, at += source.term_stride) {
+        from[p][i] = or_zeros(has_row, at);
       }
     }
     if (!source.whole(Tile::kChunks * kPerChunk<T>)) {
       keep_order();  // Keeps this a branch, which most steps skip.
       TW_UNROLL for (int p = 0; p < kPieces; ++p) {
-        const int terms = source.terms(rows_[p]) - static_cast<int>(fresh(places_[p].term));
-        TW_UNROLL for (int i = 0; i < kLoads; ++i) from[p][i] = or_zeros(i < terms, from[p][i]);
+        const int term = static_cast<int>(fresh(places_[p].term));
+        TW_UNROLL for (int i = 0; i < kLoads; ++i) {
+          from[p][i] = or_zeros(source.exists(rows_[p], term, i), from[p][i]);
+        }
       }
     }
     TW_UNROLL for (int p = 0; p < kPieces; ++p) {
@@ -97,10 +103,13 @@ class Stage {
           Chunk* to =
               tile.at(known & ~7U, Tile::Order::slot(row) + (known & 6), term / kPerChunk<T>) +
               (known & 1);
-          store_shared(reinterpret_cast<Word*>(to) + term / kPerWord<T> % 4, transposed_word(p, i));
+          store_shared(reinterpret_cast<Word*>(to) + term / kPerWord<T> % 4,
+                       Mma<T>::staged(transposed_word(p, i)));
         }
       } else {
-        store_shared(tile.at(0, row, term / kPerChunk<T>), whole_chunk(p));
+        Chunk chunk = whole_chunk(p);
+        TW_UNROLL for (int i = 0; i < 4; ++i) chunk[i] = Mma<T>::staged(chunk[i]);
+        store_shared(tile.at(0, row, term / kPerChunk<T>), chunk);
       }
     }
   }
@@ -117,10 +126,6 @@ class Stage {
     unsigned row, term;
   };
 
-  TW_INLINE static Index term_stride(const Source& source) {
-    return Tile::kFetch == Fetch::along_terms ? kBytes<T> : source.term_stride;
-  }
-
   // Four lanes read 64 consecutive bytes, and eight write two rows.
   TW_INLINE static Place place_chunk(unsigned piece, const Source& source) {
     if (kGathers && source.rows_adjacent()) {
@@ -134,12 +139,16 @@ class Stage {
   // two chunks are the pair whose XOR moves them to the banks that the four rows leave free.
   TW_INLINE static Place place_words(unsigned piece) {
     constexpr bool kNeighbours = Tile::Order::slot(kPerChunk<T>) == 4;
-    constexpr unsigned kRowGroups = Tile::kRows / (4 * kPerChunk<T>);
-    const unsigned near = piece / 16 % 2, far = piece / 32 % 2;
-    const unsigned chunk =
-        (kNeighbours ? near + 2 * far : 2 * near + far) + piece / 64 / kRowGroups * 4;
-    return {(piece % 4 + piece / 64 % kRowGroups * 4) * kPerChunk<T>,
-            chunk * kPerChunk<T> + piece / 4 % 4 * kPerWord<T>};
+    constexpr unsigned kRowChunks = Tile::kRows / kPerChunk<T>, kRowGroups = kRowChunks / 4;
+    if constexpr (kRowGroups == 0) {  // The tile is under 64 bytes across.
+      return {piece % kRowChunks * kPerChunk<T>, piece / kRowChunks * kPerWord<T>};
+    } else {
+      const unsigned near = piece / 16 % 2, far = piece / 32 % 2;
+      const unsigned chunk =
+          (kNeighbours ? near + 2 * far : 2 * near + far) + piece / 64 / kRowGroups * 4;
+      return {(piece % 4 + piece / 64 % kRowGroups * 4) * kPerChunk<T>,
+              chunk * kPerChunk<T> + piece / 4 % 4 * kPerWord<T>};
+    }
   }
 
   TW_INLINE Word transposed_word(int p, int i) const {

@@ -12,11 +12,13 @@ struct RightOrder {
 };
 
 // A left operand's rows are dealt to the slots so that a lane's sums come in runs of consecutive
-// rows, a chunk long. A run is stored with one instruction, or is the next product's operand as is.
-template <class T>
+// rows, a chunk long where the tile and the instruction allow. A run is stored with one
+// instruction, or is the next product's operand as is.
+template <class T, int Rows>
 struct LeftOrder {
   using M = Mma<T>;
-  static constexpr unsigned kRun = kPerChunk<T>, kBand = kRun * M::kGroups;
+  static constexpr unsigned kRun = max(min(Rows / M::kGroups, kPerChunk<T>), M::kSums);
+  static constexpr unsigned kBand = kRun * M::kGroups;
 
   TW_INLINE static constexpr unsigned row(unsigned slot) {
     const unsigned tile = slot % kBand / M::kSide;
@@ -62,11 +64,12 @@ struct SharedTile {
 template <class T, int Rows, int Columns>
 class Sums {
   using M = Mma<T>;
-  static constexpr int kBand = LeftOrder<T>::kBand;
+  static constexpr int kBand = LeftOrder<T, Rows>::kBand;
 
  public:
   using Element = T;
-  static constexpr int kRun = kPerChunk<T>, kRuns = Rows / kBand, kColumns = Columns / M::kSide;
+  static constexpr int kRun = LeftOrder<T, Rows>::kRun, kRuns = Rows / kBand;
+  static constexpr int kColumns = Columns / M::kSide;
   static_assert(kRuns * kBand == Rows && kColumns * M::kSide == Columns);
 
   TW_INLINE static int first_row(int run) { return run * kBand + M::group() * kRun; }
@@ -75,12 +78,12 @@ class Sums {
   // sums += left · rightᵀ, where right(j, block, step) is the operand for the jth tile of columns.
   template <class Left, class Right>
   TW_INLINE void accumulate(Left& left, unsigned first_slot, const Right& right) {
-    TW_UNROLL for (unsigned block = 0; block < Left::kChunks / M::kGroups; ++block) {
+    TW_UNROLL for (unsigned block = 0; block < Left::kChunks / M::kBlockChunks; ++block) {
       _Pragma("nounroll") for (int step = 0; step < M::kSteps; ++step) {
         typename M::Right columns[kColumns];
         TW_UNROLL for (int j = 0; j < kColumns; ++j) columns[j] = right(j, block, step);
         const auto read = [&](int i) {
-          return M::left(left.reader(first_slot + i * M::kSide, block * M::kGroups), step);
+          return M::left(left.reader(first_slot + i * M::kSide, block * M::kBlockChunks), step);
         };
         auto rows = read(0);
         TW_UNROLL for (int i = 0; i < kTiles; ++i) {
@@ -105,6 +108,17 @@ class Sums {
   // The same, a vector at a time, for which some GPUs have packed instructions.
   TW_INLINE void update_vectors(int j, const auto& change) {
     TW_UNROLL for (int i = 0; i < kTiles; ++i) tiles_[i][j] = change(tiles_[i][j]);
+  }
+
+  // For a loop that is not unrolled. Registers cannot be indexed, so this branches to the run.
+  TW_INLINE void copy_run(int run, int j, float (&values)[kRun]) const {
+    const unsigned chosen = 1U << (j * kRuns + run);
+    TW_UNROLL for (int each = 0; each < kColumns * kRuns; ++each) {
+      if ((chosen >> each & 1) == 0) continue;
+      TW_UNROLL for (int i = 0; i < kRun; ++i) {
+        values[i] = fresh(get(each % kRuns * kRun + i, each / kRuns));
+      }
+    }
   }
 
   template <Word (*Narrow)(const float*) = T::narrow>

@@ -1,4 +1,5 @@
-// CDNA 2 and later: MFMA 16×16×16, twice for each chunk, or 16×16×4 on fp32, four times.
+// CDNA 2 and later: MFMA 16×16×16 or the xf32 16×16×8, twice for each chunk, or 16×16×4 on fp32,
+// four times.
 #pragma once
 
 #include "gpu/kernels/mma/lanes.h"
@@ -7,28 +8,32 @@ namespace tw::gpu {
 
 template <class T>
 struct CdnaMfma : Lanes<64, 16> {
+  using Operand = Vector<Word, 2>;
+
   template <int Tiles>
   TW_INLINE static void multiply(Sums (&sums)[Tiles], Chunk a, const Chunk (&b)[Tiles]) {
-    TW_UNROLL for (int word = 0; word < 4; word += kPerWord<T>) {
-      TW_UNROLL for (int j = 0; j < Tiles; ++j) sums[j] = instruction(a, b[j], word, sums[j]);
+    TW_UNROLL for (int word = 0; word < 4; word += __is_same(T, F32) ? 1 : 2) {
+      TW_UNROLL for (int j = 0; j < Tiles; ++j) {
+        if constexpr (__is_same(T, F32)) {
+          sums[j] = __builtin_amdgcn_mfma_f32_16x16x4f32(element<T>(a, word),
+                                                         element<T>(b[j], word), sums[j], 0, 0, 0);
+        } else {
+          sums[j] = instruction({a[word], a[word + 1]}, {b[j][word], b[j][word + 1]}, sums[j]);
+        }
+      }
     }
   }
 
- private:
-  TW_INLINE static Sums instruction(Chunk a, Chunk b, int word, Sums sums) {
+  TW_INLINE static Sums instruction(Operand a, Operand b, Sums sums) {
+    using Floats = Vector<float, 2>;
     using Halves = Vector<_Float16, 4>;
     using Shorts = Vector<short, 4>;
-    if constexpr (__is_same(T, F32)) {
-      return __builtin_amdgcn_mfma_f32_16x16x4f32(element<T>(a, word), element<T>(b, word), sums, 0,
-                                                  0, 0);
+    if constexpr (__is_same(T, Tf32)) {
+      return __builtin_amdgcn_mfma_f32_16x16x8_xf32(as<Floats>(a), as<Floats>(b), sums, 0, 0, 0);
+    } else if constexpr (__is_same(T, F16)) {
+      return __builtin_amdgcn_mfma_f32_16x16x16f16(as<Halves>(a), as<Halves>(b), sums, 0, 0, 0);
     } else {
-      const Vector<Word, 2> x = {a[word], a[word + 1]}, y = {b[word], b[word + 1]};
-      if constexpr (__is_same(T, F16)) {
-        return __builtin_amdgcn_mfma_f32_16x16x16f16(as<Halves>(x), as<Halves>(y), sums, 0, 0, 0);
-      } else {
-        return __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(as<Shorts>(x), as<Shorts>(y), sums, 0, 0,
-                                                         0);
-      }
+      return __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(as<Shorts>(a), as<Shorts>(b), sums, 0, 0, 0);
     }
   }
 };

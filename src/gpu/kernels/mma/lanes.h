@@ -10,6 +10,7 @@
 //   multiply(sums[], left, right[])    one tile of the left operand with several of the right
 //   left, right(read, step)            a lane's operand, from read(tile's row, block's chunk)
 //   share(chunk, step)                 the right operand, if each lane holds its group's chunk
+//   staged(word)                       the form in which an operand's word is kept in LDS
 #pragma once
 
 #include "gpu/kernels/elements.h"
@@ -19,6 +20,7 @@ namespace tw::gpu {
 template <int Wave, int Side>
 struct Lanes {
   static constexpr int kWave = Wave, kSide = Side, kGroups = Wave / Side, kSums = Side / kGroups;
+  static constexpr int kBlockChunks = kGroups;
   static constexpr int kSteps = 1;  // Calls of multiply for each block.
   using Sums = Vector<float, kSums>;
   using Left = Chunk;
@@ -41,6 +43,7 @@ struct Lanes {
   TW_INLINE static Chunk left(const auto& read, int /*step*/) { return read(position(), group()); }
   TW_INLINE static Chunk right(const auto& read, int /*step*/) { return read(position(), group()); }
   TW_INLINE static Chunk share(Chunk own, int /*step*/) { return own; }
+  TW_INLINE static Word staged(Word word) { return word; }
 };
 
 }  // namespace tw::gpu

@@ -1,5 +1,6 @@
-// NVIDIA sm_80 and later: mma.sync m16n8k16. It computes the transpose of two tiles at once: its
-// sixteen rows are two tiles of our right operand, and its eight columns one tile of our left.
+// NVIDIA sm_80 and later: mma.sync m16n8k16, or m16n8k8 on TF32. It computes the transpose of two
+// tiles at once: its sixteen rows are two tiles of our right operand, and its eight columns one
+// tile of our left.
 #pragma once
 
 #include "gpu/kernels/mma/lanes.h"
@@ -14,9 +15,8 @@ struct NvidiaMma : Lanes<32, 8> {
     TW_UNROLL for (int word = 0; word < 4; word += 2) {
       TW_UNROLL for (int j = 0; j < Tiles; j += 2) {
         float d[] = {sums[j][0], sums[j][1], sums[j + 1][0], sums[j + 1][1]};
-        mma_m16n8k16<__is_same(T, Bf16)>(
-            d, {b[j][word], b[j + 1][word], b[j][word + 1], b[j + 1][word + 1]},
-            {a[word], a[word + 1]});
+        mma_sync<T>(d, {b[j][word], b[j + 1][word], b[j][word + 1], b[j + 1][word + 1]},
+                    {a[word], a[word + 1]});
         sums[j] = Sums{d[0], d[1]};
         sums[j + 1] = Sums{d[2], d[3]};
       }

@@ -7,8 +7,9 @@ namespace tw::gpu {
 
 template <class T>
 struct Rdna3Wmma : Lanes<32, 16> {
-  using Left = Vector<Word, 8>;
-  using Right = Left;
+  using Operand = Vector<Word, 8>;
+  using Left = Operand;
+  using Right = Operand;
   static constexpr unsigned kRowsByGroup = 1, kRowsBySum = 2;
 
   TW_INLINE static Left join(Chunk low, Chunk high) {
@@ -29,16 +30,16 @@ struct Rdna3Wmma : Lanes<32, 16> {
 
   template <int Tiles>
   TW_INLINE static void multiply(Sums (&sums)[Tiles], Left a, const Right (&b)[Tiles]) {
+    TW_UNROLL for (int j = 0; j < Tiles; ++j) sums[j] = instruction(a, b[j], sums[j]);
+  }
+
+  TW_INLINE static Sums instruction(Operand a, Operand b, Sums sums) {
     using Halves = Vector<_Float16, 16>;
     using Shorts = Vector<short, 16>;
-    TW_UNROLL for (int j = 0; j < Tiles; ++j) {
-      if constexpr (__is_same(T, F16)) {
-        sums[j] =
-            __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(as<Halves>(a), as<Halves>(b[j]), sums[j]);
-      } else {
-        sums[j] =
-            __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(as<Shorts>(a), as<Shorts>(b[j]), sums[j]);
-      }
+    if constexpr (__is_same(T, F16)) {
+      return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(as<Halves>(a), as<Halves>(b), sums);
+    } else {
+      return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(as<Shorts>(a), as<Shorts>(b), sums);
     }
   }
 };

@@ -7,18 +7,20 @@ namespace tw::gpu {
 
 template <class T>
 struct Rdna4Wmma : Lanes<32, 16> {
+  using Operand = Chunk;
+
   template <int Tiles>
   TW_INLINE static void multiply(Sums (&sums)[Tiles], Chunk a, const Chunk (&b)[Tiles]) {
+    TW_UNROLL for (int j = 0; j < Tiles; ++j) sums[j] = instruction(a, b[j], sums[j]);
+  }
+
+  TW_INLINE static Sums instruction(Operand a, Operand b, Sums sums) {
     using Halves = Vector<_Float16, 8>;
     using Shorts = Vector<short, 8>;
-    TW_UNROLL for (int j = 0; j < Tiles; ++j) {
-      if constexpr (__is_same(T, F16)) {
-        sums[j] = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(as<Halves>(a), as<Halves>(b[j]),
-                                                                   sums[j]);
-      } else {
-        sums[j] = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(as<Shorts>(a), as<Shorts>(b[j]),
-                                                                    sums[j]);
-      }
+    if constexpr (__is_same(T, F16)) {
+      return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(as<Halves>(a), as<Halves>(b), sums);
+    } else {
+      return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(as<Shorts>(a), as<Shorts>(b), sums);
     }
   }
 };

@@ -41,19 +41,23 @@ TW_INLINE float exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
 TW_INLINE float log2(float x) { return __nvvm_lg2_approx_f(x); }
 TW_INLINE float reciprocal(float x) { return __nvvm_rcp_approx_ftz_f(x); }
 
+struct Tf32;
+struct Bf16;
+
 // d += a b, with the registers in the order of the PTX manual.
-template <bool Bf16>
-TW_INLINE void mma_m16n8k16(float (&d)[4], const std::uint32_t (&a)[4],
-                            const std::uint32_t (&b)[2]) {
-#define TW_MMA(type)                                               \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
+template <class T>
+TW_INLINE void mma_sync(float (&d)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[2]) {
+#define TW_MMA(shape, type)                                        \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type      \
       ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
       : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])             \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-  if constexpr (Bf16) {
-    TW_MMA("bf16");
+  if constexpr (__is_same(T, Tf32)) {
+    TW_MMA("m16n8k8", "tf32");
+  } else if constexpr (__is_same(T, Bf16)) {
+    TW_MMA("m16n8k16", "bf16");
   } else {
-    TW_MMA("f16");
+    TW_MMA("m16n8k16", "f16");
   }
 #undef TW_MMA
 }

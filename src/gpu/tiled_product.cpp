@@ -1,0 +1,181 @@
+#include "gpu/tiled_product.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <utility>
+
+#include "core/lowering.h"
+#include "core/text.h"
+
+namespace tw::gpu {
+namespace {
+
+constexpr Index kBandTiles = 8, kLeastSplitSteps = 8, kCacheLineBytes = 128;
+constexpr Index kNarrowRows = 16;
+constexpr Index kSliceSums = Index{8} * kThreads;  // One run for each thread of a merging task.
+
+struct Tiling {
+  Index rows, columns;
+  double efficiency;  // A smaller tile reads its operands more often for each multiply.
+  bool tf32 = false, split = false;
+};
+
+ProductArguments& common(TiledProduct& product) {
+  return std::visit([](ProductArguments& a) -> ProductArguments& { return a; }, product.arguments);
+}
+
+const ProductArguments& common(const TiledProduct& product) {
+  return std::visit([](const ProductArguments& a) -> const ProductArguments& { return a; },
+                    product.arguments);
+}
+
+Index outer_count(const TiledProduct& product) {
+  Index count = 1;
+  for (const BatchAxis& axis : product.outer_batch) count *= axis.size.value;
+  return count;
+}
+
+std::string fetch_names(const TiledProduct& product) {
+  const auto name = [](Fetch fetch) {
+    if (fetch == Fetch::gather) return "gather";
+    return fetch == Fetch::along_terms ? "along_terms" : "along_rows";
+  };
+  return concat(name(product.left), "_", name(product.right));
+}
+
+class ProductPlan {
+ public:
+  ProductPlan(const Device& device, TiledProduct product, const Tiling& tiling, Index max_workspace)
+      : p_(std::move(product)), grid_(make_grid(device, tiling, max_workspace)) {
+    common(p_).split_steps = grid_.split_steps();
+  }
+
+  const Grid& grid() const { return grid_; }
+
+  bool suits(const Buffers& buffers) const {
+    const ProductArguments& a = common(p_);
+    return (p_.left == Fetch::gather || in_chunks(locate(buffers, p_.left_slot, a.left))) &&
+           (p_.right == Fetch::gather || in_chunks(locate(buffers, p_.right_slot, a.right)));
+  }
+
+  void run(const Buffers& buffers, const Queue& queue) const {
+    std::visit([&](auto arguments) { run_batches(arguments, buffers, queue); }, p_.arguments);
+  }
+
+ private:
+  static Address locate(const Buffers& buffers, int slot, const Matrix& matrix, Index offset = 0) {
+    return address(buffer_at(buffers, slot, static_cast<Index>(matrix.data) + offset));
+  }
+
+  void run_batches(ProductArguments& a, const Buffers& buffers, const Queue& queue) const {
+    const ProductArguments& given = common(p_);
+    for (Index outer = 0; outer < outer_count(p_); ++outer) {
+      const auto place = [&](int slot, const Matrix& matrix, Index BatchAxis::* stride) {
+        Index offset = 0, rest = outer;
+        for (const BatchAxis& axis : p_.outer_batch)
+          offset += take_digit(rest, axis.size) * (axis.*stride);
+        return locate(buffers, slot, matrix, offset);
+      };
+      a.left.data = place(p_.left_slot, given.left, &BatchAxis::left);
+      a.right.data = place(p_.right_slot, given.right, &BatchAxis::right);
+      a.bias.data = place(p_.bias_slot, given.bias, &BatchAxis::bias);
+      a.addend.data = place(p_.addend_slot, given.addend, &BatchAxis::addend);
+      a.output.data = place(p_.output_slot, given.output, &BatchAxis::output);
+      a.addend_in_chunks = given.addend_in_chunks && in_chunks(a.addend.data);
+      a.output_in_chunks = given.output_in_chunks && in_chunks(a.output.data);
+      grid_.run(a.pass, queue);
+    }
+  }
+
+  Grid make_grid(const Device& device, const Tiling& tiling, Index max_workspace) {
+    ProductArguments& a = common(p_);
+    const Index row_tiles = ceil_div(a.rows, tiling.rows), sums = tiling.rows * tiling.columns;
+    a.band_tiles = divisor(even_block(row_tiles, kBandTiles));
+    a.bands = divisor(ceil_div(row_tiles, a.band_tiles.value));
+    a.column_tiles = divisor(ceil_div(a.columns, tiling.columns));
+    Index matrices = a.rows == 0 || a.columns == 0 ? 0 : a.interleaved.size.value;
+    for (const BatchAxis& axis : a.batch) matrices *= axis.size.value;
+
+    double efficiency = tiling.efficiency;
+    for (const Fetch fetch : {p_.left, p_.right}) efficiency *= fetch == Fetch::gather ? 0.6 : 1;
+    const double result_bytes =
+        volume(matrices, a.rows, a.columns, a.fp32_result ? 4 : size_of(p_.dtype),
+               p_.addend_slot == Slots::kAbsent ? 1 : 2);
+    const Work work{
+        .op = p_.op,
+        .kernel = concat("tw_", p_.op, "_", tiling.tf32 ? "tf32" : name(p_.dtype), "_", tiling.rows,
+                         "_", fetch_names(p_)),
+        .dtype = p_.dtype,
+        .tiles = matrices * a.band_tiles.value * a.bands.value * a.column_tiles.value,
+        .steps = a.steps,
+        .step_flops = 2 * volume(sums, min(a.steps, 1) * step_terms(p_.dtype)),
+        .efficiency = efficiency,
+        .partial_bytes = 4 * sums,
+        .partial_share = volume(min(a.columns, tiling.columns)) / volume(tiling.columns),
+        .slices = sums / kSliceSums,
+        .bytes = p_.operand_bytes / volume(outer_count(p_)) + result_bytes,
+        .multiplier = tiling.tf32 ? Multiplier::kTf32 : Multiplier::kMatrix};
+    return {device, work, tiling.split ? useful_splits(device, work, kLeastSplitSteps) : 1,
+            max_workspace};
+  }
+
+  TiledProduct p_;
+  Grid grid_;
+};
+
+// Two narrow tiles are about as quick as the smaller square one, and the larger cannot then win.
+std::vector<Tiling> tilings(const TiledProduct& product, bool tf32) {
+  const bool is_narrow = product.narrow_columns > 0 && common(product).rows <= 2 * kNarrowRows;
+  std::vector<Tiling> all;
+  for (int reduced = 0; reduced <= (tf32 ? 1 : 0); ++reduced) {
+    if (!is_narrow) all.push_back({128, 128, 1, reduced == 1});
+    if (is_narrow && reduced == 0) {
+      all.push_back(
+          {kNarrowRows, product.narrow_columns, product.narrow_columns > 128 ? 0.42 : 0.35});
+    }
+    all.push_back({64, 64, 0.6, reduced == 1});
+  }
+  return all;
+}
+
+}  // namespace
+
+void TiledProduct::set_batch(std::vector<BatchAxis> axes) {
+  ProductArguments& a = common(*this);
+  std::erase_if(axes, [](const BatchAxis& axis) { return axis.size.value == 1; });
+  std::ranges::stable_sort(axes, std::ranges::greater(),
+                           [](const BatchAxis& axis) { return axis.size.value; });
+  const auto sharing = std::ranges::find_if(
+      axes, [](const BatchAxis& axis) { return std::abs(axis.right) < kCacheLineBytes; });
+  if (sharing != axes.end()) {
+    a.interleaved = *sharing;
+    axes.erase(sharing);
+  }
+  for (Index i = 0; i < std::ssize(axes); ++i) {
+    (i < kBatchAxes ? a.batch[i] : outer_batch.emplace_back()) = axes[i];
+  }
+}
+
+std::vector<Configuration> tiled_plans(const TiledProduct& best, const TiledProduct& any,
+                                       const Device& device, const Allowance& allowance) {
+  const std::string_view reduced = tf32_precision(device);
+  const bool tf32 =
+      allowance.tf32 && best.dtype == DType::kF32 && !reduced.empty() && common(best).steps > 0;
+  std::vector<Configuration> plans;
+  for (Tiling tiling : tilings(best, tf32)) {
+    for (const bool split : {false, true}) {
+      tiling.split = split;
+      const ProductPlan plan(device, best, tiling, allowance.max_workspace);
+      if (split && plan.grid().workspace() == 0) continue;
+      plans.push_back(configure(concat(tiling.tf32 ? concat(reduced, "_") : "", tiling.rows, "x",
+                                       tiling.columns, split ? "_split_" : "_", fetch_names(best)),
+                                tiling.tf32 ? reduced : name(precision(device, best.dtype)), plan,
+                                ProductPlan(device, any, tiling, allowance.max_workspace)));
+      plans.back().seconds *= volume(outer_count(best));
+    }
+  }
+  return plans;
+}
+
+}  // namespace tw::gpu
