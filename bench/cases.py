@@ -66,27 +66,59 @@ def linear(m: int, n: int, k: int) -> Case:
     return Case(f"linear {m}x{n}x{k}", make)
 
 
+def _all_gradients(name: str, tensors: list[Any], options: dict[str, int]) -> tuple[Call, Call]:
+    """Our backward pass and the peer's: the gradients of the input, the weight and a bias."""
+    x, weight = (tensor.detach().requires_grad_() for tensor in tensors)
+    transposed = "transpose" in name
+    filters = weight.shape[1] * options["groups"] if transposed else weight.shape[0]
+    leaves = x, weight, torch.zeros(filters, dtype=x.dtype, requires_grad=True)
+    output = getattr(tw, name)(*leaves, **options)
+    arriving = torch.empty_like(output).copy_(_random(x.dtype, output.shape)[0])
+    window = [[options[key]] * (x.ndim - 2) for key in ("stride", "padding", "dilation")]
+    layer = [filters], *window, transposed, [0] * (x.ndim - 2), options["groups"]
+    return (
+        partial(torch.autograd.grad, output, leaves, arriving, retain_graph=True),
+        partial(torch.ops.aten.convolution_backward, arriving, *tensors, *layer, [True] * 3),
+    )
+
+
 def conv(
-    shape: tuple[int, ...], filters: int, taps: int, stride: int = 1, dilation: int = 1
+    shape: tuple[int, ...],
+    filters: int,
+    taps: int,
+    *,
+    stride: int = 1,
+    dilation: int = 1,
+    depthwise: bool = False,
+    transposed: bool = False,
+    backward: bool = False,
 ) -> Case:
-    axes = len(shape) - 2
-    options = {"stride": stride, "dilation": dilation, "padding": dilation * (taps // 2)}
+    axes, groups = len(shape) - 2, filters if depthwise else 1
+    padding = (taps - stride) // 2 if transposed else dilation * (taps // 2)
+    options = {"stride": stride, "dilation": dilation, "padding": padding, "groups": groups}
+    channels = (shape[1], filters) if transposed else (filters, shape[1] // groups)
+    name = f"conv{'_transpose' if transposed else ''}{axes}d"
+
+    def both(tensors: list[Any]) -> tuple[Call, Call]:
+        if backward:
+            return _all_gradients(name, tensors, options)
+        ours, peer = getattr(tw, name), getattr(functional, name)
+        return partial(ours, *tensors, **options), partial(peer, *tensors, **options)
 
     def make(dtype: Any) -> Calls:
-        first = _random(dtype, shape, (filters, shape[1], *[taps] * axes))
+        first = _random(dtype, shape, (*channels, *[taps] * axes))
         last = [
             torch.empty(t.movedim(1, -1).shape, dtype=dtype).movedim(-1, 1).copy_(t) for t in first
         ]
-        layouts = {"channels first": first, "channels last": last}
-        ours, peer = getattr(tw, f"conv{axes}d"), getattr(functional, f"conv{axes}d")
+        ours, peer = zip(both(first), both(last), strict=True)
         return Calls(
-            {name: partial(ours, *tensors, **options) for name, tensors in layouts.items()},
-            [partial(peer, *tensors, **options) for tensors in layouts.values()],
-            _size(*first),
+            {"channels first": ours[0], "channels last": ours[1]}, list(peer), _size(*first)
         )
 
-    extras = "".join(f", {k} {v}" for k, v in (("stride", stride), ("dilation", dilation)) if v > 1)
-    return Case(f"{_text(shape)} to {filters}, {_text((taps,) * axes)}{extras}", make)
+    words = [f"{_text(shape)} to {filters}", _text((taps,) * axes)]
+    words += [f"{k} {v}" for k, v in (("stride", stride), ("dilation", dilation)) if v > 1]
+    flags = {"depthwise": depthwise, "transposed": transposed, "backward": backward}
+    return Case(", ".join(words + [word for word, on in flags.items() if on]), make)
 
 
 def attention(shape: tuple[int, ...], causal: bool = False) -> Case:
@@ -108,42 +140,49 @@ def attention(shape: tuple[int, ...], causal: bool = False) -> Case:
     return Case(f"{'causal ' if causal else ''}attention {_text(shape)}", make)
 
 
+def _both_ways(layers: list[partial[Case]]) -> list[Case]:
+    return [layer(backward=backward) for layer in layers for backward in (False, True)]
+
+
+_LAYERS_3X3 = [
+    partial(conv, (1, 320, 64, 64), 320, 3),
+    partial(conv, (1, 1280, 16, 16), 1280, 3),
+    partial(conv, (1, 128, 256, 256), 128, 3),
+    partial(conv, (8, 256, 14, 14), 256, 3),
+]
+_LAYERS_3X3X3 = [
+    partial(conv, (1, 32, 64, 64, 64), 32, 3),
+    partial(conv, (1, 64, 32, 32, 32), 64, 3),
+    partial(conv, (1, 1, 64, 64, 64), 32, 3),
+]
+_OTHER_DENSE_LAYERS = [
+    partial(conv, (8, 3, 224, 224), 64, 7, stride=2),
+    partial(conv, (8, 256, 56, 56), 64, 1),
+    partial(conv, (1, 256, 64, 64), 128, 4, stride=2, transposed=True),
+    partial(conv, (1, 512, 8192), 512, 7, dilation=3),
+]
+_DEPTHWISE_LAYERS = [
+    partial(conv, (8, 144, 56, 56), 144, 3, depthwise=True),
+    partial(conv, (8, 96, 56, 56), 96, 7, depthwise=True),
+    partial(conv, (1, 128, 56, 56), 128, 31, depthwise=True),
+]
 _ATTENTION_SHAPES = [(1, 128, 8, 64), (1, 512, 8, 64), (1, 2048, 32, 64), (1, 4096, 8, 40)]
 
 GROUPS = [
     Group("Large matmul", 1.0, [matmul(2048, 2048, 2048)]),
     Group("Small-batch linear", 1.8, [linear(16, 4096, 4096)]),
-    Group(
-        "3x3 forward",
-        1.0,
-        [
-            conv((1, 320, 64, 64), 320, 3),
-            conv((1, 1280, 16, 16), 1280, 3),
-            conv((1, 128, 256, 256), 128, 3),
-            conv((8, 256, 14, 14), 256, 3),
-        ],
-    ),
-    Group(
-        "3x3x3 forward",
-        1.0,
-        [
-            conv((1, 32, 64, 64, 64), 32, 3),
-            conv((1, 64, 32, 32, 32), 64, 3),
-            conv((1, 1, 64, 64, 64), 32, 3),
-        ],
-    ),
-    Group(
-        "Other dense forward",
-        1.0,
-        [
-            conv((8, 3, 224, 224), 64, 7, stride=2),
-            conv((8, 256, 56, 56), 64, 1),
-            conv((1, 512, 8192), 512, 7, dilation=3),
-        ],
-    ),
+    Group("3x3 forward", 2.5, [layer() for layer in _LAYERS_3X3]),
+    Group("3x3 backward", 2.8, [layer(backward=True) for layer in _LAYERS_3X3]),
+    Group("3x3x3 forward and backward", 3.0, _both_ways(_LAYERS_3X3X3)),
+    Group("Other dense, forward and backward", 1.3, _both_ways(_OTHER_DENSE_LAYERS)),
+    Group("Depthwise forward", 1.6, [layer() for layer in _DEPTHWISE_LAYERS]),
+    Group("Depthwise backward", 4.0, [layer(backward=True) for layer in _DEPTHWISE_LAYERS]),
     Group("Attention forward", 1.2, [attention(shape) for shape in _ATTENTION_SHAPES]),
     Group("Causal forward", 1.8, [attention(shape, True) for shape in _ATTENTION_SHAPES[:3]]),
 ]
+
+# One layer at two volumes, which should run at the same rate and in the same workspace.
+VOLUMES = _both_ways([partial(conv, (1, 32, depth, 96, 96), 32, 3) for depth in (32, 320)])
 
 # For the cost of a call from Python.
 TINY = [matmul(4, 4, 4), linear(4, 4, 4), conv((1, 2, 4, 4), 2, 3), attention((1, 4, 1, 8))]
@@ -153,7 +192,9 @@ _PREFILL_SHAPES = [(4, 4096, 32, 64), (4, 4096, 16, 128)]
 GPU_GROUPS = [
     Group("Large matmul", 0.6, [matmul(4096, 4096, 4096), linear(8192, 8192, 8192)]),
     Group("3x3 forward", 0.6, [conv((8, 320, 64, 64), 320, 3), conv((8, 128, 256, 256), 128, 3)]),
-    Group("3x3x3 forward", 0.6, [conv((2, 128, 32, 32, 32), 128, 3)]),
+    Group("3x3 backward", 0.6, [conv((8, 320, 64, 64), 320, 3, backward=True)]),
+    Group("3x3x3", 0.6, _both_ways([partial(conv, (2, 128, 32, 32, 32), 128, 3)])),
+    Group("Depthwise", 0.6, _both_ways([partial(conv, (64, 96, 56, 56), 96, 7, depthwise=True)])),
     Group("Attention forward", 0.9, [attention(shape) for shape in _PREFILL_SHAPES]),
     Group("Causal forward", 0.9, [attention(shape, True) for shape in _PREFILL_SHAPES]),
 ]

@@ -26,10 +26,10 @@ def _queued(call: Call) -> Call:
 
 
 def _time_case(group: Group, case: Case, budget: float) -> None:
-    expected = case.make(torch.float32).peer[0]().double()
+    expected = case.make(torch.float32).peer[0]()
     for name, dtype in HALF_TYPES.items():
         calls = case.make(dtype)
-        record = check(calls, expected, dtype)
+        flops = check(calls, expected, dtype)
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION) if torch.version.cuda else nullcontext():
             times = alternate([*map(_queued, [*calls.ours.values(), *calls.peer])], budget)
         peer = min(times[len(calls.ours) :], key=statistics.median)
@@ -40,7 +40,7 @@ def _time_case(group: Group, case: Case, budget: float) -> None:
                 name,
                 f"{statistics.median(peer) / QUEUED * 1e3:.3f}",
                 f"{seconds * 1e3:.3f}",
-                f"{record['flops'] / seconds / 1e12:.1f}",
+                f"{flops / seconds / 1e12:.1f}",
                 f"{median_ratio(peer, ours):.2f}",
                 group.target if torch.version.cuda else "",
             )

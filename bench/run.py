@@ -11,7 +11,7 @@ from collections import defaultdict
 import torch
 
 import tilewave as tw
-from cases import GROUPS, TINY, Call, Group
+from cases import GROUPS, TINY, VOLUMES, Call, Group
 from gpu import against_gpu_peer
 from measure import (
     SLOW_SECONDS,
@@ -44,7 +44,7 @@ def against_peer(groups: list[Group], threads: int, budget: float) -> None:
     for group in groups:
         for case in group.cases:
             calls = case.make(torch.float32)
-            record = check(calls, calls.peer[0]().double(), torch.float32)
+            flops = check(calls, calls.peer[0](), torch.float32)
             times = alternate([*calls.ours.values(), *calls.peer], budget)
             # Apart from the ratios, since the call after the peak loop finds the caches cold.
             limit, *beside_limit = alternate([peak, *calls.ours.values()], 0)
@@ -58,7 +58,7 @@ def against_peer(groups: list[Group], threads: int, budget: float) -> None:
                     f"{statistics.median(peer) * 1e3:.2f}",
                     f"{median * 1e3:.2f}",
                     f"{ratio:.2f}",
-                    f"{record['flops'] / peak_operations * median_ratio(limit, again):.0%}",
+                    f"{flops / peak_operations * median_ratio(limit, again):.0%}",
                     f"{calls.bytes / median / bandwidth:.0%}",
                 )
     rate = peak_operations / statistics.median(peak_times)
@@ -98,7 +98,7 @@ def sixteen_bit(groups: list[Group], budget: float, with_peer: bool) -> None:
     for case in (case for group in groups for case in group.cases):
         full = case.make(torch.float32)
         halves = [case.make(dtype) for dtype in HALF_TYPES.values()]
-        expected = full.peer[0]().double()
+        expected = full.peer[0]()
         for calls, dtype in zip(halves, HALF_TYPES.values(), strict=True):
             check(calls, expected, dtype)
         peers = [_fastest(calls.peer) for calls in halves if with_peer]
@@ -107,6 +107,19 @@ def sixteen_bit(groups: list[Group], budget: float, with_peer: bool) -> None:
             fp32, *times = alternate([call, *ours], budget)
             rates = [f"{median_ratio(fp32, half):.0%}" for half in times]
             row(label(case, layout), *rates, *map(_ratio_to_slow_peer, peers, ours, times))
+
+
+def volumes(budget: float) -> None:
+    torch.set_num_threads(1)
+    table("One layer at two volumes, fp32, 1 thread", "Case", "GFLOP/s, as if direct", "Workspace")
+    for case in VOLUMES:
+        for layout, call in case.make(torch.float32).ours.items():
+            with tw.trace() as records:
+                call()
+            rate = sum(r["flops"] for r in records) / statistics.median(
+                alternate([call], budget)[0]
+            )
+            row(label(case, layout), f"{rate / 1e9:.0f}", max(r["workspace"] for r in records))
 
 
 def call_overhead() -> None:
@@ -138,7 +151,8 @@ def first_calls(groups: list[Group]) -> None:
 
 
 def main() -> None:
-    parts = ["first-call", "one-thread", "all-threads", "16-bit", "16-bit-peer", "overhead", "gpu"]
+    parts = ["first-call", "one-thread", "all-threads", "16-bit", "16-bit-peer"]
+    parts += ["volume", "overhead", "gpu"]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--group", default="", help="only the groups whose name contains this")
     parser.add_argument("--part", action="append", choices=parts, help="only these tables")
@@ -158,6 +172,8 @@ def main() -> None:
         against_peer(groups, len(os.sched_getaffinity(0)), arguments.seconds)
     if "16-bit" in chosen or "16-bit-peer" in chosen:
         sixteen_bit(groups, arguments.seconds, with_peer="16-bit-peer" in chosen)
+    if "volume" in chosen:
+        volumes(arguments.seconds)
     if "overhead" in chosen:
         call_overhead()
     if "gpu" in chosen:

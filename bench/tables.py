@@ -27,12 +27,18 @@ def label(case: Case, layout: str) -> str:
     return f"{case.name}, {layout}" if layout else case.name
 
 
-def check(calls: Calls, expected: Any, dtype: Any) -> dict[str, Any]:
-    """Compares with the peer's fp32 result, and returns the last call's record."""
+def check(calls: Calls, expected: Any, dtype: Any) -> float:
+    """Compares with the peer's fp32 results, and returns a call's operations, counted as if direct."""
     for call in calls.ours.values():
         with tw.trace() as records:
-            error = (call().double() - expected).norm() / expected.norm()
+            results = call()
+        pairs = (
+            zip(results, expected, strict=True)
+            if isinstance(results, tuple)
+            else [(results, expected)]
+        )
+        error = max((ours.double() - right).norm() / right.double().norm() for ours, right in pairs)
         # The 16-bit inputs are rounded too, which the fp32 result does not see.
         if not error <= 2 * BOUNDS[dtype]:
             raise SystemExit(f"wrong result, with error {error:.2g}: {records[0]['problem']}")
-    return records[0]
+    return float(sum(record["flops"] for record in records))

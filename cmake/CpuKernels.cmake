@@ -1,8 +1,7 @@
 # Builds src/cpu/kernels for one instruction set, as the object library tilewave_kernels_<name>.
 # `header` describes the set; the remaining arguments are the compiler's flags for it.
 function(tilewave_cpu_kernels name header)
-  set(sources attention block_product conv entry_points few_rows matmul pack)
-  list(TRANSFORM sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/cpu/kernels/\\0.cpp")
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/kernels/*.cpp)
   set(target tilewave_kernels_${name})
   add_library(${target} OBJECT ${sources})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -106,26 +106,47 @@ TW_API const char* tw_plan_record(const tw_plan* plan);
 
 /* ---- Convolution in 1, 2 or 3 dimensions ---- */
 
+enum { TW_FORWARD = 0, TW_DATA_GRADIENT = 1, TW_WEIGHT_GRADIENT = 2 };
+enum { TW_NO_ACTIVATION = 0, TW_RELU = 1, TW_SILU = 2, TW_GELU = 3 /* The exact one. */ };
+
+/* output = activation(convolution + bias + residual). Every direction describes the tensors of the
+ * forward pass. Where a gradient stands in for a tensor, give the gradient's strides. */
 typedef struct tw_conv_problem {
   size_t struct_size;
   const tw_tensor* input;  /* [N, C, spatial...] */
-  const tw_tensor* weight; /* [K, C / groups, filter...] */
+  const tw_tensor* weight; /* [K, C / groups, filter...]; transposed, [C, K / groups, ...] */
   const tw_tensor* bias;   /* [K], or NULL */
   const tw_tensor* output; /* [N, K, spatial...] */
   /* One value for each spatial axis, or NULL for the default. */
-  const int64_t* stride;     /* 1 */
-  const int64_t* dilation;   /* 1 */
-  const int64_t* pad_before; /* 0 */
-  const int64_t* pad_after;  /* As pad_before */
-  int64_t groups;            /* At least 1 */
+  const int64_t* stride;         /* 1 */
+  const int64_t* dilation;       /* 1 */
+  const int64_t* pad_before;     /* 0 */
+  const int64_t* pad_after;      /* As pad_before */
+  int64_t groups;                /* At least 1 */
+  const int64_t* output_padding; /* 0. Transposed only. */
+  const tw_tensor* residual;     /* Broadcasts to the output, or NULL. Forward only. */
+  int32_t transposed;
+  int32_t activation; /* Forward only. */
+  int32_t direction;
+  int32_t accumulate; /* Whether gradients are added to what is there, and not written over it. */
 } tw_conv_problem;
 
+/* A direction ignores the fields that it does not use:
+ *   TW_FORWARD          input, weight, bias, residual -> output
+ *   TW_DATA_GRADIENT    output_gradient, weight       -> input_gradient
+ *   TW_WEIGHT_GRADIENT  output_gradient, input        -> weight_gradient, and bias_gradient if the
+ *                                                        problem has a bias */
 typedef struct tw_conv_data {
   size_t struct_size;
   const void* input;
   const void* weight;
   const void* bias;
   void* output;
+  const void* residual; /* May be the output itself, if laid out like it and not transposed. */
+  const void* output_gradient;
+  void* input_gradient;
+  void* weight_gradient;
+  void* bias_gradient;
 } tw_conv_data;
 
 TW_API tw_status tw_conv_output_sizes(const tw_conv_problem* problem, int64_t* sizes);

@@ -85,6 +85,12 @@ struct Conv {
   std::optional<Tensor> bias{}, output{};
   Sizes stride{}, dilation{}, pad_before{}, pad_after{};
   std::int64_t groups = 1;
+  Sizes output_padding{};
+  std::optional<Tensor> residual{};
+  bool transposed = false;
+  std::int32_t activation = TW_NO_ACTIVATION;
+  std::int32_t direction = TW_FORWARD;
+  bool accumulate = false;
 };
 
 struct Matmul {
@@ -149,7 +155,7 @@ class Plan {
 class ConvPlan : public Plan {
  public:
   ConvPlan(const Context& context, const Conv& conv) {
-    const View input(conv.input), weight(conv.weight), bias(conv.bias);
+    const View input(conv.input), weight(conv.weight), bias(conv.bias), residual(conv.residual);
     const size_t axes = conv.input.sizes.size() > 2 ? conv.input.sizes.size() - 2 : 0;
     tw_conv_problem problem{};
     problem.struct_size = sizeof problem;
@@ -161,6 +167,12 @@ class ConvPlan : public Plan {
     problem.pad_before = detail::optional_array(conv.pad_before, axes, "pad_before");
     problem.pad_after = detail::optional_array(conv.pad_after, axes, "pad_after");
     problem.groups = conv.groups;
+    problem.output_padding = detail::optional_array(conv.output_padding, axes, "output_padding");
+    problem.residual = residual.get();
+    problem.transposed = conv.transposed ? 1 : 0;
+    problem.activation = conv.activation;
+    problem.direction = conv.direction;
+    problem.accumulate = conv.accumulate ? 1 : 0;
     create(context, problem, conv.output,
            {conv.input.dtype, conv.input.sizes, {}, conv.input.device}, tw_conv_output_sizes,
            tw_conv_plan);
@@ -168,7 +180,17 @@ class ConvPlan : public Plan {
 
   void run(const void* input, const void* weight, const void* bias, void* output,
            void* workspace = nullptr, void* stream = nullptr) const {
-    const tw_conv_data data{sizeof data, input, weight, bias, output};
+    tw_conv_data data{};
+    data.input = input;
+    data.weight = weight;
+    data.bias = bias;
+    data.output = output;
+    run(data, workspace, stream);
+  }
+
+  // For a residual or a gradient. It fills in struct_size.
+  void run(tw_conv_data data, void* workspace = nullptr, void* stream = nullptr) const {
+    data.struct_size = sizeof data;
     check(tw_conv_run(handle(), &data, workspace, stream));
   }
 };

@@ -1,7 +1,7 @@
 """Fast convolution, attention and matrix products, on PyTorch tensors and NumPy arrays."""
 
 from ._attention import attention, scaled_dot_product_attention
-from ._conv import conv1d, conv2d, conv3d
+from ._conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from ._matmul import linear, matmul
 from ._native import version as _version
 from ._state import options, trace
@@ -13,6 +13,9 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "linear",
     "matmul",
     "options",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from ._layout import ITEM_BYTES, Layout
@@ -29,6 +29,11 @@ class ArrayKind(Protocol):
 
     def gpu(self, array: Any) -> int | None:
         """The number of the GPU that holds it."""
+
+    def needs_gradient(self, arrays: Sequence[Any]) -> bool: ...
+
+    def allows_tf32(self, array: Any, operation: str) -> bool:
+        """Whether the array's own library would let this operation round it to TF32."""
 
     def stream(self, gpu: int) -> int:
         """The one on which the array's library is now queueing its work for this GPU."""
@@ -95,6 +100,21 @@ class TorchTensors:
     def gpu(self, array: Any) -> int | None:
         return None if array.is_cpu else int(array.get_device())
 
+    def needs_gradient(self, arrays: Sequence[Any]) -> bool:
+        return bool(self._torch.is_grad_enabled()) and any(
+            getattr(array, "requires_grad", False) for array in arrays
+        )
+
+    def allows_tf32(self, array: Any, operation: str) -> bool:
+        if array.is_cpu or array.dtype is not self._torch.float32:
+            return False
+        backends = self._torch.backends
+        older = backends.cudnn if operation == "conv" else backends.cuda.matmul
+        # From PyTorch 2.9, reading allow_tf32 raises an error once fp32_precision has been set.
+        newer = getattr(older, "conv", None) if operation == "conv" else older
+        precision = getattr(newer, "fp32_precision", None)
+        return bool(older.allow_tf32 if precision is None else precision == "tf32")
+
     def stream(self, gpu: int) -> int:
         handle: int = self._torch.cuda.current_stream(gpu).cuda_stream
         return handle
@@ -136,6 +156,12 @@ class NumpyArrays:
 
     def gpu(self, array: Any) -> None:
         return None
+
+    def needs_gradient(self, arrays: Sequence[Any]) -> bool:
+        return False
+
+    def allows_tf32(self, array: Any, operation: str) -> bool:
+        return False
 
     def stream(self, gpu: int) -> int:
         return 0

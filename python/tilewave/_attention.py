@@ -42,7 +42,7 @@ def _describe_attention(
     outputs = {"output": Layout.dense(q.dtype, (batch, queries, heads, width))}
     if return_lse:
         outputs["lse"] = Layout.dense("float32", (batch, heads, queries))
-    return Problem(ATTENTION, fields | outputs, list(outputs.values()))
+    return Problem(fields | outputs, list(outputs.values()))
 
 
 def attention(
@@ -85,7 +85,9 @@ def attention(
     if not isinstance(align, str) or align not in _ALIGNMENTS:
         raise ValueError(f"align: {align!r} is neither 'bottom_right' nor 'top_left'")
     options = (bool(causal), align, _scale(scale), bool(return_lse))
-    outputs = dispatch(_describe_attention, ("q", "k", "v", "bias"), (q, k, v, bias), *options)
+    outputs = dispatch(
+        ATTENTION, _describe_attention, ("q", "k", "v", "bias"), (q, k, v, bias), *options
+    )
     return tuple(outputs) if return_lse else outputs[0]
 
 
@@ -145,12 +147,12 @@ def _describe_sdpa(
     fields["bias"] = bias and bias.axes(-4, -3, -2, -1)
     result = output.axes(*range(rank - result_rank, rank))
     if rank == 4:
-        return Problem(ATTENTION, fields, [result])
+        return Problem(fields, [result])
     slices = [
         [_byte_offset(layout, index) for layout in (q, k, v, bias, output)]
         for index in itertools.product(*map(range, leading[:-2]))
     ]
-    return Problem(ATTENTION, fields, [result], slices)
+    return Problem(fields, [result], slices)
 
 
 def _byte_offset(layout: Layout | None, index: Sizes) -> int:
@@ -174,5 +176,7 @@ def scaled_dot_product_attention(
         _refuse(dropout_p=dropout_p)
     names = ("query", "key", "value", "attn_mask")
     options = (bool(is_causal), _scale(scale), bool(enable_gqa))
-    output: Array = dispatch(_describe_sdpa, names, (query, key, value, attn_mask), *options)[0]
+    output: Array = dispatch(
+        ATTENTION, _describe_sdpa, names, (query, key, value, attn_mask), *options
+    )[0]
     return output

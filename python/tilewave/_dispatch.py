@@ -19,26 +19,29 @@ MAX_CACHED_PLANS = 1024
 class Problem:
     """What a function makes of its arguments' layouts."""
 
-    operation: Operation
     fields: dict[str, Any]  # Of the operation's C struct.
     outputs: Sequence[Layout]  # As the caller gets them.
     # If the problem is one slice of the call: for each slice, each array's offset in bytes.
     slices: Sequence[Sequence[int]] | None = None
+    # The data struct's fields for the arrays and then the outputs, if those are not its first.
+    data_names: Sequence[str] = ()
 
 
 class _Call:
-    def __init__(self, problem: Problem, context: Context, kind: ArrayKind, like: Any) -> None:
+    def __init__(
+        self, operation: Operation, problem: Problem, context: Context, kind: ArrayKind, like: Any
+    ) -> None:
         self.gpu = kind.gpu(like)
-        self.plan = Plan(problem.operation, context, problem.fields, self.gpu)
+        self.plan = Plan(operation, context, problem.fields, self.gpu)
         self.allocators = [kind.allocator(layout, like) for layout in problem.outputs]
-        self.slices = problem.slices
+        self.slices, self.data_names = problem.slices, problem.data_names
         words = Layout.dense("float32", (-(-self.plan.workspace // 4),))
         self.allocate_workspace = kind.allocator(words, like) if self.plan.workspace else None
 
 
 def _require_one_device(kind: ArrayKind, arrays: Sequence[Any], names: Sequence[str]) -> None:
-    for array, name in zip(arrays, names, strict=False):
-        if kind.gpu(array) != kind.gpu(arrays[0]):
+    for array, name in zip(arrays, names, strict=True):
+        if array is not None and kind.gpu(array) != kind.gpu(arrays[0]):
             raise ValueError(
                 f"{name}: is on {array.device}, but {names[0]} is on {arrays[0].device}"
             )
@@ -48,40 +51,41 @@ _calls: dict[Hashable, _Call] = {}
 
 
 def dispatch(
+    operation: Operation,
     describe: Callable[..., Problem],
     names: Sequence[str],
     arrays: Sequence[Any],
     *options: Hashable,
 ) -> list[Any]:
-    """Runs `describe(*layouts, *options)` on the arrays. Only the last array may be None."""
+    """Runs `describe(*layouts, *options)` on the arrays. All but the first may be None."""
     kind = kind_of(arrays[0], names[0])
-    absent = [None] if arrays[-1] is None else []
-    given = list(map(kind.accept, arrays[:-1] if absent else arrays, names))
-    context = current_context()
+    given = [a if a is None else kind.accept(a, n) for a, n in zip(arrays, names, strict=True)]
+    context = current_context(kind.allows_tf32(given[0], operation.name))
 
-    key = (describe, options, context, *map(kind.signature, given))
+    key = (describe, options, context, *[a if a is None else kind.signature(a) for a in given])
     call = _calls.get(key)
     if call is None:
         _require_one_device(kind, given, names)
-        problem = describe(*map(kind.layout, given, names), *absent, *options)
-        call = _Call(problem, context, kind, given[0])
+        layouts = (a if a is None else kind.layout(a, n) for a, n in zip(given, names, strict=True))
+        problem = describe(*layouts, *options)
+        call = _Call(operation, problem, context, kind, given[0])
         if len(_calls) >= MAX_CACHED_PLANS:
             _calls.clear()  # Needs no lock, and plans are cheap to make again.
         _calls[key] = call
 
     outputs = [allocate(given[0]) for allocate in call.allocators]
-    pointers = [*map(kind.pointer, given), *absent, *map(kind.pointer, outputs)]
+    pointers = [a if a is None else kind.pointer(a) for a in (*given, *outputs)]
     # PyTorch's allocator reuses a block only for later work on the same stream, so the workspace
     # may be dropped while the kernels are still queued.
     workspace = call.allocate_workspace and call.allocate_workspace(given[0])
     scratch = 0 if workspace is None else kind.pointer(workspace)
     stream = 0 if call.gpu is None else kind.stream(call.gpu)
     if call.slices is None:
-        call.plan.run(pointers, scratch, stream)
+        call.plan.run(pointers, call.data_names, scratch, stream)
     else:
         for offsets in call.slices:
             moved = [p and p + offset for p, offset in zip(pointers, offsets, strict=True)]
-            call.plan.run(moved, scratch, stream)
+            call.plan.run(moved, call.data_names, scratch, stream)
     for calls in state.traces:
         calls.append(json.loads(call.plan.record()))
     return outputs

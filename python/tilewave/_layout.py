@@ -35,6 +35,13 @@ class Layout:
     def bytes(self) -> int:
         return math.prod(self.sizes) * ITEM_BYTES[self.dtype]
 
+    def packed(self) -> Layout:
+        """Dense, with the axes in the same order in memory. A broadcast array has no order."""
+        if any(size > 1 and step == 0 for size, step in zip(self.sizes, self.strides, strict=True)):
+            return Layout.dense(self.dtype, self.sizes)
+        order = sorted(range(self.rank), key=lambda a: (-abs(self.strides[a]), self.sizes[a] == 1))
+        return Layout.dense(self.dtype, self.sizes, order)
+
     def axes(self, *kept: int) -> Layout:
         """These axes in this order, at index zero of the others."""
         sizes = tuple(self.sizes[axis] for axis in kept)

@@ -16,7 +16,7 @@ def _product(a: Layout, b: Layout, bias: Layout | None) -> Problem:
     output = Layout.dense(a.dtype, MATMUL.output_sizes(fields, max(left.rank, right.rank)))
     result = output.without(-2) if a.rank == 1 else output
     result = result.without(-1) if b.rank == 1 else result
-    return Problem(MATMUL, fields | {"output": output}, [result])
+    return Problem(fields | {"output": output}, [result])
 
 
 def _describe_matmul(input: Layout, other: Layout, _: None) -> Problem:
@@ -43,13 +43,14 @@ def _describe_linear(input: Layout, weight: Layout, bias: Layout | None) -> Prob
 
 def matmul(input: Array, other: Array) -> Array:
     """As torch.matmul: vectors, matrices, and batches of matrices that broadcast."""
-    output: Array = dispatch(_describe_matmul, ("input", "other"), (input, other, None))[0]
+    output: Array = dispatch(
+        MATMUL, _describe_matmul, ("input", "other", "bias"), (input, other, None)
+    )[0]
     return output
 
 
 def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     """As torch.nn.functional.linear: input @ weight.T + bias."""
-    output: Array = dispatch(_describe_linear, ("input", "weight", "bias"), (input, weight, bias))[
-        0
-    ]
+    names = ("input", "weight", "bias")
+    output: Array = dispatch(MATMUL, _describe_linear, names, (input, weight, bias))[0]
     return output

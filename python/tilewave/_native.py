@@ -44,6 +44,7 @@ _last_error = _function("tw_last_error", c_char_p)
 _context_create = _function("tw_context_create", c_int32, c_void_p)
 _context_destroy = _function("tw_context_destroy", None, c_void_p)
 _context_set = _function("tw_context_set", c_int32, c_void_p, c_char_p, c_char_p)
+_context_get = _function("tw_context_get", c_int32, c_void_p, c_char_p, POINTER(c_char_p))
 _share_openmp = _function("tw_context_share_openmp", c_int32, c_void_p, c_char_p, c_int)
 _plan_destroy = _function("tw_plan_destroy", None, c_void_p)
 _plan_workspace = _function("tw_plan_workspace", c_size_t, c_void_p)
@@ -93,6 +94,9 @@ class Context:
             if "\0" in name + value:
                 raise ValueError(f"{name}: contains a null character")
             _check(_context_set(self.handle, name.encode(), os.fsencode(value)))
+        allow_tf32 = c_char_p()
+        _check(_context_get(self.handle, b"allow_tf32", byref(allow_tf32)))
+        self.leaves_tf32_open = allow_tf32.value == b"auto"
 
     def __del__(self, destroy: Any = _context_destroy) -> None:
         destroy(self.handle)
@@ -102,11 +106,14 @@ class Context:
 
 
 class Operation:
-    """One operation's structs and functions. `tensors` and `options` follow the header's order."""
+    """One operation's structs and functions. The arguments follow the header's order."""
 
-    def __init__(self, name: str, tensors: Sequence[str], **options: Any) -> None:
+    def __init__(
+        self, name: str, tensors: Sequence[str], more_data: Sequence[str] = (), **options: Any
+    ) -> None:
+        self.name = name
         self._problem = _struct(**dict.fromkeys(tensors, POINTER(_Tensor)), **options)
-        self.data = _struct(**dict.fromkeys(tensors, c_void_p))
+        self.data = _struct(**dict.fromkeys((*tensors, *more_data), c_void_p))
         self.run = _function(
             f"tw_{name}_run", c_int32, c_void_p, POINTER(self.data), c_void_p, c_void_p
         )
@@ -141,20 +148,32 @@ class Plan:
         text: bytes = _plan_record(self._handle)
         return text
 
-    def run(self, pointers: Sequence[int | None], workspace: int, stream: int) -> None:
-        """Releases the interpreter's lock while it runs."""
-        data = self._operation.data(self._data_size, *pointers)
+    def run(
+        self, pointers: Sequence[int | None], names: Sequence[str], workspace: int, stream: int
+    ) -> None:
+        """With no names, the pointers are in the struct's order. Releases the interpreter's lock."""
+        if names:
+            data = self._operation.data(self._data_size, **dict(zip(names, pointers, strict=True)))
+        else:
+            data = self._operation.data(self._data_size, *pointers)
         _check(self._operation.run(self._handle, data, workspace, stream))
 
 
 CONV = Operation(
     "conv",
     ("input", "weight", "bias", "output"),
+    ("residual", "output_gradient", "input_gradient", "weight_gradient", "bias_gradient"),
     stride=_Int64s,
     dilation=_Int64s,
     pad_before=_Int64s,
     pad_after=_Int64s,
     groups=c_int64,
+    output_padding=_Int64s,
+    residual=POINTER(_Tensor),
+    transposed=c_int32,
+    activation=c_int32,
+    direction=c_int32,
+    accumulate=c_int32,
 )
 MATMUL = Operation("matmul", ("a", "b", "bias", "output"))
 ATTENTION = Operation(

@@ -15,11 +15,12 @@ from ._native import Context
 
 Settings = tuple[tuple[str, str], ...]
 Record = dict[str, Any]
+Traces = tuple[list[Record], ...]
 
 
 class _ThreadState(threading.local):
     settings: Settings = ()
-    traces: tuple[list[Record], ...] = ()
+    traces: Traces = ()
 
 
 state = _ThreadState()
@@ -35,9 +36,27 @@ def _context(settings: Settings, torch_threads: int) -> Context:
     return context
 
 
-def current_context() -> Context:
-    torch_threads = getattr(sys.modules.get("torch"), "get_num_threads", None)
-    return _context(state.settings, torch_threads() if torch_threads else 0)
+def current_context(wants_tf32: bool = False) -> Context:
+    """`wants_tf32` decides if the setting allow_tf32 is auto."""
+    get_threads = getattr(sys.modules.get("torch"), "get_num_threads", None)
+    threads = get_threads() if get_threads else 0
+    context = _context(state.settings, threads)
+    if wants_tf32 and context.leaves_tf32_open:
+        return _context((*state.settings, ("allow_tf32", "on")), threads)
+    return context
+
+
+@contextmanager
+def resumed(settings: Settings, traces: Traces) -> Iterator[None]:
+    """For a backward pass, which may run on another thread: its forward pass's settings, and the
+    traces that are open here or were open there."""
+    outer = state.settings, state.traces
+    state.settings = settings
+    state.traces = tuple({id(calls): calls for calls in (*traces, *state.traces)}.values())
+    try:
+        yield
+    finally:
+        state.settings, state.traces = outer
 
 
 def _as_text(name: str, value: object) -> str:
@@ -67,7 +86,8 @@ def options(**settings: object) -> Iterator[None]:
 
 @contextmanager
 def trace() -> Iterator[list[Record]]:
-    """Yields a list that gains a record for each operation that this thread runs."""
+    """Yields a list that gains a record for each operation that this thread runs, and for their
+    backward passes."""
     outer = state.traces
     calls: list[Record] = []
     state.traces = (*outer, calls)

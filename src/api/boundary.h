@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstring>
 #include <optional>
 #include <string>
@@ -39,14 +40,21 @@ T* required(T* pointer, std::string_view what) {
   return pointer;
 }
 
-// Reads a struct from a program built with another version's header. Fields that it lacks are
-// zero; fields that this version lacks must be. `oldest` is the struct's size when it first
-// shipped.
+// A struct's size when it first shipped.
 template <class T>
-T read_struct(const T* pointer, std::string_view what, size_t oldest = sizeof(T)) {
+constexpr size_t kOldestSize = sizeof(T);
+template <>
+inline constexpr size_t kOldestSize<tw_conv_problem> = offsetof(tw_conv_problem, output_padding);
+template <>
+inline constexpr size_t kOldestSize<tw_conv_data> = offsetof(tw_conv_data, residual);
+
+// Reads a struct from a program built with another version's header. Fields that it lacks are
+// zero; fields that this version lacks must be.
+template <class T>
+T read_struct(const T* pointer, std::string_view what) {
   constexpr size_t kLargest = 4096;
   const size_t size = required(pointer, what)->struct_size;
-  if (size < oldest || size > kLargest) {
+  if (size < kOldestSize<T> || size > kLargest) {
     throw invalid(what, ": struct_size is ", size, "; set it to the struct's sizeof, ", sizeof(T));
   }
   const size_t known = std::min(size, sizeof(T));

@@ -11,12 +11,25 @@ ConvProblem inputs(const tw_conv_problem& given) {
   conv.input = read_tensor(given.input, "input");
   conv.weight = read_tensor(given.weight, "weight");
   conv.bias = read_optional_tensor(given.bias, "bias");
+  conv.residual = read_optional_tensor(given.residual, "residual");
   conv.groups = given.groups;
+  conv.transposed = given.transposed != 0;
+  conv.accumulate = given.accumulate != 0;
+  if (given.activation < TW_NO_ACTIVATION || given.activation > TW_GELU) {
+    throw invalid("activation: ", given.activation, " is not one of TW_NO_ACTIVATION to TW_GELU");
+  }
+  conv.activation = static_cast<Activation>(given.activation);
+  if (given.direction < TW_FORWARD || given.direction > TW_WEIGHT_GRADIENT) {
+    throw invalid("direction: ", given.direction,
+                  " is not one of TW_FORWARD to TW_WEIGHT_GRADIENT");
+  }
+  conv.direction = static_cast<Direction>(given.direction);
   for (Index axis = 0; axis < min(conv.input.rank() - 2, 3); ++axis) {
     Window& window = conv.windows.emplace_back();
     if (given.stride) window.stride = given.stride[axis];
     if (given.dilation) window.dilation = given.dilation[axis];
     if (given.pad_before) window.pad_before = given.pad_before[axis];
+    if (given.output_padding) window.output_pad = given.output_padding[axis];
     window.pad_after = given.pad_after ? given.pad_after[axis] : window.pad_before;
   }
   return conv;
@@ -47,7 +60,9 @@ AttentionProblem inputs(const tw_attention_problem& given) {
 }
 
 // Each lists a problem's tensors in the order of its slots.
-auto tensors(const tw_conv_problem& p) { return std::array{p.input, p.weight, p.bias, p.output}; }
+auto tensors(const tw_conv_problem& p) {
+  return std::array{p.input, p.weight, p.bias, p.output, p.residual};
+}
 auto tensors(const tw_matmul_problem& p) { return std::array{p.a, p.b, p.bias, p.output}; }
 auto tensors(const tw_attention_problem& p) {
   return std::array{p.q, p.k, p.v, p.bias, p.output, p.lse};
@@ -73,9 +88,22 @@ Buffers slots(Pointers... pointers) {
   return {static_cast<std::byte*>(const_cast<void*>(static_cast<const void*>(pointers)))...};
 }
 
-Buffers buffers(const tw_conv_data& d) { return slots(d.input, d.weight, d.bias, d.output); }
-Buffers buffers(const tw_matmul_data& d) { return slots(d.a, d.b, d.bias, d.output); }
-Buffers buffers(const tw_attention_data& d) {
+Buffers buffers(const ConvProblem& conv, const tw_conv_data& d) {
+  if (conv.direction == Direction::kForward)
+    return slots(d.input, d.weight, d.bias, d.output, d.residual);
+  Buffers given = conv.direction == Direction::kDataGradient
+                      ? slots(d.input_gradient, d.weight, nullptr, d.output_gradient)
+                      : slots(d.input, d.weight_gradient, d.bias_gradient, d.output_gradient);
+  if (conv.accumulate) {
+    given[conv.kResidual] = given[conv.result_slot()];
+    given[conv.kBiasResidual] = given[conv.kBias];
+  }
+  return given;
+}
+Buffers buffers(const MatmulProblem& /*matmul*/, const tw_matmul_data& d) {
+  return slots(d.a, d.b, d.bias, d.output);
+}
+Buffers buffers(const AttentionProblem& /*attention*/, const tw_attention_data& d) {
   return slots(d.q, d.k, d.v, d.bias, d.output, d.lse);
 }
 
@@ -108,7 +136,8 @@ tw_status run(const tw_plan* handle, const Data* data, void* workspace, void* st
     if (op(plan.problem()) != P::kOp) {
       throw invalid("plan: is for ", op(plan.problem()), ", not ", P::kOp);
     }
-    plan.run(buffers(read_struct(data, "data")), {static_cast<std::byte*>(workspace), stream});
+    plan.run(buffers(std::get<P>(plan.problem()), read_struct(data, "data")),
+             {static_cast<std::byte*>(workspace), stream});
   });
 }
 

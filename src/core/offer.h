@@ -42,6 +42,10 @@ struct Configuration {
   std::function<void(const Buffers&, const Queue&)> run;
 };
 
+// Runs the steps in order, each with the same buffers and the whole workspace. Its precision and
+// threads are those of the longest.
+Configuration chained(std::string name, std::vector<Configuration> steps);
+
 struct Offer {
   std::vector<Configuration> configurations;
   std::string refusal{};  // Why there are none.

@@ -9,6 +9,7 @@
 #include "core/dtype.h"
 #include "core/index.h"
 #include "core/visibility.h"
+#include "cpu/conv_task.h"
 
 namespace tw::cpu {
 
@@ -35,48 +36,37 @@ struct StridedMatrix {
     return {at(row, column), dtype, row_stride, column_stride};
   }
   TW_INLINE StridedMatrix transposed() const { return {data, dtype, column_stride, row_stride}; }
+  TW_INLINE StridedMatrix<const Byte> source() const {
+    return {data, dtype, row_stride, column_stride};
+  }
 };
 using Source = StridedMatrix<const std::byte>;
 using Destination = StridedMatrix<std::byte>;
 
+// Where a block of sums goes: output = activation(sums + bias + addend).
+struct Result {
+  Destination output;
+  Source bias{};    // With at least one stride zero. Its data may be null.
+  Source addend{};  // Its data may be null, or the output's.
+  Activation activation = Activation::kNone;
+
+  TW_INLINE Result from(Index row, Index column) const {
+    return {output.from(row, column), bias.from(row, column), addend.from(row, column), activation};
+  }
+  TW_INLINE Result transposed() const {
+    return {output.transposed(), bias.transposed(), addend.transposed(), activation};
+  }
+};
+
 struct MatmulTask {
   Index rows, columns, depth;
-  Source a;     // [rows, depth]
-  Source b;     // [depth, columns]
-  Source bias;  // [rows, columns], with at least one stride zero. Its data may be null.
-  Destination output;
+  Source a;  // [rows, depth]
+  Source b;  // [depth, columns]
+  Result result;
 };
 
 constexpr Index kMaxDotRows = 4;
 constexpr Index kMaxStreamRows = 128;
-
-struct ConvTaskAxis {
-  Index inputs, taps, stride, dilation;
-  Index input_stride, weight_stride, output_stride;
-  Index tap_block;    // Taps in one depth block.
-  Index first_input;  // Under the first tap of the task's first output. Negative in the padding.
-  Index outputs;      // In this task.
-
-  // The inputs that `outputs` outputs read through `count` taps can be packed as the whole range
-  // that they lie in, or as one run of `outputs` for each tap. The patch uses the shorter.
-  TW_INLINE Index range(Index count) const {
-    return (outputs - 1) * stride + (count - 1) * dilation + 1;
-  }
-  TW_INLINE Index patch_length(Index count) const { return min(range(count), outputs * count); }
-};
-
-// A box of output pixels, for some output channels of one group.
-struct ConvTask {
-  DType dtype;
-  ConvTaskAxis axes[4];  // The batch, as an axis with one tap; then depth, height and width.
-  Index channels, channel_block, filters;
-  Index input_channel_stride, weight_channel_stride, weight_filter_stride;
-  Index bias_stride, output_channel_stride;
-  const std::byte* input;   // At the group's first channel, and the origin of every axis.
-  const std::byte* weight;  // At the task's first filter.
-  const std::byte* bias;    // Likewise, or null.
-  std::byte* output;        // At the task's first filter and pixel.
-};
 
 // The queries of the heads that share one key head, as a matrix whose rows are (head, query).
 template <class Byte>
@@ -112,7 +102,11 @@ struct Kernels {
   Kernel<MatmulTask> dot_columns;     // Up to kMaxDotRows rows; b's columns are contiguous.
   Kernel<MatmulTask> stream_columns;  // Up to kMaxStreamRows rows; b's columns are contiguous.
   Kernel<MatmulTask> stream_rows;     // Up to kTileRows rows; b's rows are contiguous.
-  Kernel<ConvTask> conv;
+  // Each family's kernels for the output, and for the weight gradient.
+  Kernel<ConvTask> conv, conv_weights;
+  Kernel<ConvTask> direct, direct_weights;
+  Kernel<ConvTask> transformed, transformed_weights;
+  Kernel<ConvTask> bias_gradient;
   Kernel<AttentionTask> attention;
 
   TW_INLINE DType precision(DType dtype) const {

@@ -3,13 +3,11 @@
 
 #include "core/product.h"
 #include "core/text.h"
-#include "cpu/solvers.h"
+#include "cpu/conv_plan.h"
 
 namespace tw::cpu {
 namespace {
 
-// Cycles for each element moved, by how the copy goes.
-constexpr double kStraightCopy = 0.4, kTransposingCopy = 0.7, kScalarCopy = 2;
 constexpr double kTaskCycles = 400;
 
 // For a copy that should run along `along`, of a tensor whose strides `stride` picks.
@@ -48,10 +46,14 @@ void run_product(const Product& p, Kernel<MatmulTask> kernel, Blocks blocks, con
   const Index down = ceil_div(p.m.size, blocks.rows), across = ceil_div(p.n.size, blocks.columns);
   const Index bytes = size_of(p.dtype);
   threads.parallel_for(p.count() * down * across, [&](Index index, std::byte* scratch) {
-    ProductAxis offset;
+    ProductAxis offset = p.origin;
     const auto advance = [&](const ProductAxis& axis, Index steps) {
-      offset = {1, offset.a + steps * axis.a, offset.b + steps * axis.b,
-                offset.bias + steps * axis.bias, offset.output + steps * axis.output};
+      offset = {1,
+                offset.a + steps * axis.a,
+                offset.b + steps * axis.b,
+                offset.bias + steps * axis.bias,
+                offset.output + steps * axis.output,
+                offset.addend + steps * axis.addend};
     };
     const Index column = take_digit(index, across) * blocks.columns;
     const Index row = take_digit(index, down) * blocks.rows;
@@ -59,16 +61,21 @@ void run_product(const Product& p, Kernel<MatmulTask> kernel, Blocks blocks, con
     advance(p.n, column);
     for (const ProductAxis& axis : p.batch) advance(axis, take_digit(index, axis.size));
 
-    const auto at = [&](int slot, Index elements) { return buffers[slot] + elements * bytes; };
-    kernel({.rows = min(blocks.rows, p.m.size - row),
-            .columns = min(blocks.columns, p.n.size - column),
-            .depth = p.k.size,
-            .a = {at(p.a_slot, offset.a), p.dtype, p.m.a * bytes, p.k.a * bytes},
-            .b = {at(p.b_slot, offset.b), p.dtype, p.k.b * bytes, p.n.b * bytes},
-            .bias = {at(p.bias_slot, offset.bias), p.dtype, p.m.bias * bytes, p.n.bias * bytes},
-            .output = {at(p.output_slot, offset.output), p.dtype, p.m.output * bytes,
-                       p.n.output * bytes}},
-           scratch);
+    const auto matrix = [&](int slot, Index ProductAxis::* stride, const ProductAxis& rows,
+                            const ProductAxis& columns) {
+      return Destination{buffer_at(buffers, slot, offset.*stride * bytes), p.dtype,
+                         rows.*stride * bytes, columns.*stride * bytes};
+    };
+    kernel(
+        {.rows = min(blocks.rows, p.m.size - row),
+         .columns = min(blocks.columns, p.n.size - column),
+         .depth = p.k.size,
+         .a = matrix(p.a_slot, &ProductAxis::a, p.m, p.k).source(),
+         .b = matrix(p.b_slot, &ProductAxis::b, p.k, p.n).source(),
+         .result = {matrix(p.output_slot, &ProductAxis::output, p.m, p.n),
+                    matrix(p.bias_slot, &ProductAxis::bias, p.m, p.n).source(),
+                    matrix(p.addend_slot, &ProductAxis::addend, p.m, p.n).source(), p.activation}},
+        scratch);
   });
 }
 
@@ -161,13 +168,26 @@ Offer few_rows_matmul(const MatmulProblem& matmul, const Device& device) {
                               kTileRows, " with it contiguous across k"));
 }
 
-Offer gemm_conv(const ConvProblem& conv, const Device& device) {
-  if (conv.direction != Direction::kForward || conv.transposed)
-    return Offer::refuse("runs forward only");
-  const Lowering lowering(conv);
+Offer gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance) {
+  Lowering lowering(conv);
   if (auto reason = why_not_a_product(lowering); !reason.empty()) return Offer::refuse(reason);
-  return offer_both_ways(Product::of(lowering.parts[0], lowering.slots), device, /*tiled=*/true,
-                         /*few_rows=*/true);
+  if (lowering.sums_weights) {
+    // The sum runs over pixels that need not be evenly spaced, so it takes the kernel with tables.
+    lowering.parts[0] = flattened(lowering.parts[0]);
+    return {{configure_conv(
+        "flattened", DType::kF32, lowering, device, allowance,
+        [&](const Correlation& nest) { return implicit_gemm_method(nest, true, device); })}};
+  }
+  const auto offer_part = [&](const Correlation& nest) {
+    return offer_both_ways(Product::of(nest, lowering.slots), device, /*tiled=*/true,
+                           /*few_rows=*/true);
+  };
+  if (lowering.parts.size() == 1) return offer_part(lowering.parts[0]);
+  std::vector<Configuration> steps;
+  for (const Correlation& nest : lowering.parts) {
+    steps.push_back(std::ranges::min(offer_part(nest).configurations, {}, &Configuration::seconds));
+  }
+  return {{chained("phases", std::move(steps))}};
 }
 
 }  // namespace tw::cpu

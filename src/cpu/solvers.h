@@ -1,4 +1,4 @@
-// The CPU's solvers. Each takes a valid forward problem of a float type.
+// The CPU's solvers. Each takes a valid problem of a float type.
 #pragma once
 
 #include <algorithm>
@@ -11,6 +11,9 @@
 #include "cpu/threads.h"
 
 namespace tw::cpu {
+
+// Cycles for each element moved, by how the copy goes.
+constexpr double kStraightCopy = 0.4, kTransposingCopy = 0.7, kScalarCopy = 2;
 
 struct Device {
   const Kernels* kernels;
@@ -48,8 +51,11 @@ inline bool fills(Index tasks, Index threads) { return 10 * tasks >= 9 * round_u
 
 Offer tiled_matmul(const MatmulProblem& matmul, const Device& device);
 Offer few_rows_matmul(const MatmulProblem& matmul, const Device& device);
-Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device);
-Offer gemm_conv(const ConvProblem& conv, const Device& device);
+Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
+Offer gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
+Offer direct_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
+Offer winograd_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
+Offer fft_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
 Offer fused_attention(const AttentionProblem& attention, const Device& device);
 
 }  // namespace tw::cpu

@@ -46,6 +46,9 @@ constexpr bool kGeneral = true, kSpecialised = false;
 constexpr Solver kSolvers[] = {
     solver<ConvProblem, cpu::implicit_gemm_conv>("cpu_implicit_gemm", "implicit_gemm", kGeneral),
     solver<ConvProblem, cpu::gemm_conv>("cpu_gemm", "gemm", kSpecialised),
+    solver<ConvProblem, cpu::direct_conv>("cpu_direct", "direct", kSpecialised),
+    solver<ConvProblem, cpu::winograd_conv>("cpu_winograd", "winograd", kSpecialised),
+    solver<ConvProblem, cpu::fft_conv>("cpu_fft", "fft", kSpecialised),
     solver<MatmulProblem, cpu::tiled_matmul>("cpu_tiled", "tiled", kGeneral),
     solver<MatmulProblem, cpu::few_rows_matmul>("cpu_few_rows", "few_rows", kSpecialised),
     solver<AttentionProblem, cpu::fused_attention>("cpu_fused", "fused", kGeneral),

@@ -42,6 +42,75 @@ TEST(Wrapper, ConvolvesWithPaddingOnOneSide) {
   EXPECT_EQ(output, (Floats{1, 12, 23}));
 }
 
+TEST(Wrapper, AddsConvolutionGradientsToWhatIsThere) {
+  tilewave::Conv conv{.input = {TW_F32, {1, 1, 3}},
+                      .weight = {TW_F32, {1, 1, 2}},
+                      .bias = {{TW_F32, {1}}},
+                      .accumulate = true};
+  const Floats input = {1, 2, 3}, weight = {10, 1}, arriving = {1, -2};
+  Floats of_input(3, 100), of_weight(2, 100), of_bias(1, 100);
+  tw_conv_data data{};
+  data.input = input.data();
+  data.weight = weight.data();
+  data.output_gradient = arriving.data();
+  data.input_gradient = of_input.data();
+  data.weight_gradient = of_weight.data();
+  data.bias_gradient = of_bias.data();
+  for (const int direction : {TW_DATA_GRADIENT, TW_WEIGHT_GRADIENT}) {
+    conv.direction = direction;
+    tilewave::ConvPlan(tilewave::Context(), conv).run(data);
+  }
+  EXPECT_EQ(of_input, (Floats{110, 81, 98}));
+  EXPECT_EQ(of_weight, (Floats{97, 96}));
+  EXPECT_EQ(of_bias, (Floats{99}));
+}
+
+TEST(Wrapper, TransposesWithOutputPaddingAResidualAndAnActivation) {
+  const tilewave::ConvPlan plan(tilewave::Context(), {.input = {TW_F32, {1, 1, 2}},
+                                                      .weight = {TW_F32, {1, 1, 2}},
+                                                      .stride = {2},
+                                                      .output_padding = {1},
+                                                      .residual = {{TW_F32, {5}}},
+                                                      .transposed = true,
+                                                      .activation = TW_RELU});
+  const Floats input = {1, -2}, weight = {10, 1};
+  Floats residual(5, 3), output(5);
+  tw_conv_data data{};
+  data.input = input.data();
+  data.weight = weight.data();
+  data.residual = residual.data();
+  data.output = output.data();
+  plan.run(data);
+  EXPECT_EQ(output, (Floats{13, 4, 0, 1, 3}));
+  data.output = residual.data();
+  EXPECT_THROW(plan.run(data), tilewave::Error);
+}
+
+TEST(ConvApi, TakesTheStructsOfTheFirstRelease) {
+  const int64_t sizes[] = {1, 1, 1};
+  const tw_tensor one{sizeof one, TW_F32, 3, sizes, nullptr, TW_HOST, 0};
+  tw_conv_problem problem{};
+  problem.struct_size = offsetof(tw_conv_problem, output_padding);
+  problem.input = problem.weight = problem.output = &one;
+  problem.groups = 1;
+  problem.direction = 9;  // Past the end of the struct that the caller knows.
+  const tilewave::Context context;
+  tw_plan* plan = nullptr;
+  ASSERT_EQ(tw_conv_plan(context.handle(), &problem, &plan), TW_OK);
+  float value = 3, square = 0;
+  tw_conv_data data{};
+  data.struct_size = offsetof(tw_conv_data, residual);
+  data.input = data.weight = data.residual = &value;
+  data.output = &square;
+  EXPECT_EQ(tw_conv_run(plan, &data, nullptr, nullptr), TW_OK);
+  EXPECT_EQ(square, 9);
+  tw_plan_destroy(plan);
+
+  problem.struct_size = sizeof problem;
+  EXPECT_TRUE(
+      fails(tw_conv_plan(context.handle(), &problem, &plan), TW_INVALID_ARGUMENT, "direction"));
+}
+
 TEST(Wrapper, AttendsCausallyWithLse) {
   const tilewave::Tensor shape{TW_F32, {1, 2, 1, 1}};
   const tilewave::AttentionPlan plan(

@@ -82,10 +82,12 @@ void run_on_gpu(const gpu::Device& device, const Problem& problem,
 
 }  // namespace
 
-Backend Backend::only(std::string_view family) const {
-  return {name, is_gpu, [all = ways, family](const Problem& problem) {
+Backend Backend::only(const std::vector<std::string_view>& families) const {
+  return {name, is_gpu, [all = ways, families](const Problem& problem) {
             std::vector<Way> kept = all(problem);
-            std::erase_if(kept, [&](const Way& way) { return way.family != family; });
+            std::erase_if(kept, [&](const Way& way) {
+              return std::ranges::count(families, way.family) == 0;
+            });
             return kept;
           }};
 }

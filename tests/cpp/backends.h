@@ -26,8 +26,9 @@ struct Backend {
   bool is_gpu;
   std::function<std::vector<Way>(const Problem&)> ways;
 
-  // The same place, with only the ways of one family.
-  Backend only(std::string_view family) const;
+  // The same place, with only the ways of these families.
+  Backend only(const std::vector<std::string_view>& families) const;
+  Backend only(std::string_view family) const { return only(std::vector{family}); }
 };
 
 // Every instruction set that this processor runs, AVX-512's shape where it can be emulated, and

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "checks.h"
@@ -10,10 +11,19 @@ namespace {
 TW_ON_EVERY_BACKEND(Conv);
 using enum ConvProblem::Slot;
 
+// The others may spread a NaN across a tile.
+const std::vector<std::string_view> kExactFamilies = {"implicit_gemm", "gemm", "direct"};
+
 void expect_both_layouts_match(const Backend& backend, const std::string& fields) {
   for (const char* layout : {"nchw", "nhwc"}) {
     expect_matches(backend, concat("conv layout=", layout, " ", fields));
   }
+}
+
+constexpr const char* kGradients[] = {" direction=data_gradient", " direction=weight_gradient"};
+
+void expect_gradients_match(const Backend& backend, const std::string& fields) {
+  for (const char* direction : kGradients) expect_both_layouts_match(backend, fields + direction);
 }
 
 TEST_P(Conv, RandomProblemsMatch) {
@@ -74,10 +84,93 @@ TEST_P(Conv, OneLargeFilterInHalfPrecisionMatches) {
   expect_matches(GetParam(), "conv dtype=f16 input=1x1x48x50 weight=1x1x23x23");
 }
 
+TEST_P(Conv, GradientsOfTheKnownHardLayersMatch) {
+  expect_gradients_match(GetParam(), "dtype=bf16 input=1x8x6x6x6 weight=8x8x3x3x3 bias");
+  expect_gradients_match(GetParam(), "dtype=f16 input=1x3x5x4x12 weight=3x1x5x5x5 pad=2 groups=3");
+  if (GetParam().is_gpu) return;  // The rest are slow to emulate.
+  expect_gradients_match(GetParam(), "dtype=f16 input=1x512x40 weight=32x512x3 pad=5 dilation=5");
+  expect_gradients_match(GetParam(), "dtype=f16 input=1x1x48x50 weight=1x1x23x23");
+  expect_gradients_match(GetParam(), "input=2x131x9x9 weight=133x131x3x3 pad=1 bias accumulate");
+  expect_gradients_match(GetParam(), "input=1x2x3000 weight=3x2x1100 pad=40");
+  expect_gradients_match(GetParam(), "input=1x3x5 weight=1030x3x2 bias");
+}
+
+// Each has more boxes, panels or blocks of terms than one task holds at once.
+TEST_P(Conv, LayersLargerThanTheBuffersMatch) {
+  if (GetParam().is_gpu) GTEST_SKIP() << "these are sized for the CPU's buffers";
+  for (const char* layer :
+       {"input=1x20x150x150 weight=40x20x3x3 pad=1 bias",
+        "input=1x600x18x18 weight=140x600x3x3 bias", "input=1x18x22x22x22 weight=18x18x3x3x3 pad=1",
+        "input=2x20x70x70 weight=20x1x15x15 pad=7 groups=20 bias",
+        "input=1x2x9000 weight=2x2x2500 dilation=2 stride=3"}) {
+    for (const char* direction : {" layout=nhwc", kGradients[0], kGradients[1]}) {
+      expect_matches(GetParam(), concat("conv ", layer, direction));
+    }
+  }
+}
+
+TEST_P(Conv, StridePhasesOfEveryKindMatch) {
+  for (const char* layer : {"input=2x8x3x3 weight=8x6x4x4 stride=4",               // One tap each.
+                            "input=2x8x1x1 weight=8x6x4x3 dilation=2",             // One input.
+                            "input=2x8x4x3 weight=8x6x1x2 stride=3 output_pad=2",  // Gaps.
+                            "input=1x8x7 weight=8x6x5 stride=4 dilation=6 pad=3"}) {
+    expect_both_layouts_match(GetParam(),
+                              concat(layer, " transposed bias residual activation=gelu"));
+  }
+  expect_gradients_match(GetParam(),
+                         "input=2x4x5x5 weight=9x4x2x2 stride=1000000000000 accumulate");
+  expect_gradients_match(GetParam(), "input=2x4x5 weight=9x4x3 pad=1000 dilation=1000");
+}
+
+TEST_P(Conv, EmptySumsGiveZeroGradients) {
+  expect_gradients_match(GetParam(), "input=0x3x6x6 weight=5x3x3x3 bias");
+  expect_gradients_match(GetParam(), "input=2x3x6x6 weight=0x3x3x3 stride=2");
+  expect_gradients_match(GetParam(), "input=2x0x6x6 weight=5x0x1x1 bias");
+  expect_gradients_match(GetParam(), "input=2x3x0x6 weight=5x3x3x3 pad=2 bias");
+}
+
+TEST_P(Conv, ActivationsKeepNanAndLargeValues) {
+  for (const char* activation : {"relu", "silu", "gelu"}) {
+    expect_matches(GetParam(),
+                   concat("conv input=1x1x40 weight=2x1x1 residual activation=", activation),
+                   [](Data& data) {
+                     Index at = 0;
+                     for (const float value : {NAN, INFINITY, -200.0F, 200.0F, -1e30F}) {
+                       data.set(kResidual, {0, 1, at++}, value);
+                     }
+                   });
+  }
+}
+
+TEST_P(Conv, TheSameWeightGradientTwiceHasTheSameBits) {
+  const Problem problem =
+      parse_problem("conv input=4x4x24x24 weight=4x4x3x3 bias direction=weight_gradient");
+  for (const Way& way : GetParam().ways(problem)) {
+    const Data first(problem, 0), second(problem, 0);
+    way.run(first.buffers());
+    way.run(second.buffers());
+    for (const int slot : {kWeight, kBias}) {
+      EXPECT_TRUE(std::ranges::equal(first.storage(slot), second.storage(slot))) << way.name;
+    }
+  }
+}
+
+TEST_P(Conv, NanReachesTheTapsThatReadItOnly) {
+  expect_matches(
+      GetParam().only(kExactFamilies),
+      "conv input=1x2x9x9 weight=2x1x3x3 groups=2 direction=weight_gradient",
+      [](Data& data) { data.set(kInput, {0, 1, 4, 8}, NAN); },
+      [](const Data& data) {
+        EXPECT_TRUE(std::isnan(data.get(kWeight, {1, 0, 1, 2})));
+        EXPECT_TRUE(std::isfinite(data.get(kWeight, {1, 0, 1, 1})));
+      });
+}
+
 TEST_P(Conv, NanReachesTheWindowsOverItOnly) {
   for (const char* dtype : kFloatTypes) {
     expect_matches(
-        GetParam(), concat("conv input=1x6x9x9 weight=4x3x3x3 pad=1 groups=2 dtype=", dtype),
+        GetParam().only(kExactFamilies),
+        concat("conv input=1x6x9x9 weight=4x3x3x3 pad=1 groups=2 dtype=", dtype),
         [](Data& data) { data.set(kInput, {0, 2, 4, 8}, NAN); },
         [](const Data& data) {
           EXPECT_TRUE(std::isnan(data.get(kOutput, {0, 1, 5, 7})));

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "core/lowering.h"
 
 namespace tw::test {
 namespace {
@@ -40,8 +41,53 @@ TEST(Selection, AForcedSolverRunsOrSaysWhyNot) {
 
 TEST(Selection, DisablingNeverLeavesAProblemWithoutASolver) {
   EXPECT_EQ(choice(kPointwise, "disable", "gemm"), "cpu_implicit_gemm");
-  EXPECT_EQ(choice(kWindowed, "disable", "direct,implicit_gemm,gemm"), "cpu_implicit_gemm");
-  EXPECT_EQ(choice(kWindowed, "max_workspace", "0"), "cpu_implicit_gemm");
+  EXPECT_EQ(choice(kWindowed, "disable", "direct,implicit_gemm,gemm,winograd,fft"),
+            "cpu_implicit_gemm");
+}
+
+TEST(Selection, EachFamilyIsChosenForItsLayersInEveryDirection) {
+  const std::pair<const char*, const char*> layers[] = {
+      {"input=2x64x32x32 weight=64x64x3x3 pad=1", "cpu_winograd"},
+      {"input=1x32x16x16x16 weight=32x32x3x3x3 pad=1", "cpu_winograd"},
+      {"input=1x512x9x22x40 weight=512x1x5x5x5 pad=2 groups=512", "cpu_direct"},
+      {"input=2x64x56x56 weight=64x1x31x31 pad=15 groups=64", "cpu_fft"},
+      {"input=1x16x16000 weight=16x16x255", "cpu_fft"},
+      {"input=2x64x32x32 weight=64x64x3x3 stride=2", "cpu_implicit_gemm"}};
+  for (const auto& [layer, solver] : layers) {
+    for (const char* direction : {"forward", "data_gradient", "weight_gradient"}) {
+      const std::string line = concat("conv ", layer, " direction=", direction);
+      EXPECT_EQ(choice(line.c_str()), solver) << line;
+      EXPECT_EQ(choice(line.c_str(), "max_workspace", "0"), solver) << line;
+    }
+  }
+}
+
+TEST(Selection, TheWorkspaceDoesNotGrowWithTheVolumeAndShrinksToItsLimit) {
+  const auto workspace = [](Index depth, const char* limit) {
+    Context context;
+    context.set("max_workspace", limit);
+    const std::string line =
+        concat("conv input=1x32x", depth, "x128x128 weight=32x32x3x3x3 direction=weight_gradient");
+    return select_solver(parse_problem(line), context).winner()->configuration->workspace;
+  };
+  EXPECT_EQ(workspace(128, "256MiB"), workspace(1280, "256MiB"));
+  EXPECT_GT(workspace(128, "256MiB"), 500000);
+  EXPECT_GT(workspace(128, "500000"), 0);
+  EXPECT_LE(workspace(128, "500000"), 500000);
+}
+
+TEST(Selection, AStridedDataGradientMultipliesNoInsertedZero) {
+  for (const char* layer :
+       {"weight=8x8x3x3 stride=2 pad=1", "weight=8x8x4x2 stride=4x3 dilation=2x1"}) {
+    const auto conv = std::get<ConvProblem>(
+        parse_problem(concat("conv input=1x8x96x96 direction=data_gradient ", layer)));
+    double multiplies = 0;
+    for (const Correlation& part : Lowering(conv).parts) {
+      multiplies += volume(part.phase_count(), part.pixels(), part.filters.size, part.channels.size,
+                           part.taps());
+    }
+    EXPECT_NEAR(2 * multiplies / conv.flops(), 1, 0.05) << layer;
+  }
 }
 
 TEST(Selection, DilationDoesNotChangeTheEstimate) {

@@ -25,12 +25,12 @@ def double(value):
     return value.double() if is_float else value
 
 
-def assert_close(result, expected):
+def assert_close(result, expected, slack=1):
     """The bounds are for results large enough to average over, so a small one counts as having at
-    least the norm of 16 values of size 1."""
+    least the norm of 16 values of size 1. Gradients have a slack of 2."""
     assert result.shape == expected.shape
     error = (result.double() - expected).norm() / max(expected.norm(), 4)
-    assert error <= BOUNDS[result.dtype]
+    assert error <= slack * BOUNDS[result.dtype]
 
 
 def assert_as_pytorch(ours, theirs, *arguments, **options):

@@ -1,5 +1,6 @@
 """What the library asks of the GPU runtime, and what it does when the runtime fails."""
 
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -133,3 +134,24 @@ def test_each_failure_of_the_runtime_is_reported_and_survived(capfd):
             tw.matmul(a, b)
         assert "not freed" in capfd.readouterr().err
         assert_close(tw.matmul(a, b), a.double() @ b.double())
+
+
+def test_tf32_follows_pytorchs_switches_unless_it_is_set(monkeypatch):
+    x, weight = DeviceTensor.of(randn(8, 64, 32, 32)), DeviceTensor.of(randn(64, 64, 1, 1))
+    a = DeviceTensor.of(randn(1024, 1024))
+
+    def reduced():
+        with kernels_skipped(), tw.trace() as records:
+            tw.conv2d(x, weight)
+            tw.matmul(a, a)
+        return [record["precision"] != "f32" for record in records]
+
+    with tw.options(allow_tf32=True):
+        available = reduced()
+    for conv, matmul in ((True, False), (False, True)):
+        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", conv)
+        monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", matmul)
+        assert reduced() == [conv and available[0], matmul and available[1]]
+        with tw.options(allow_tf32=False):
+            assert reduced() == [False, False]
+    assert available == [os.environ["EMULATED_GPU"] not in ("gfx1030", "gfx90a")] * 2

@@ -50,7 +50,7 @@ def test_a_trace_has_a_record_for_each_call():
     x, weight = randn(1, 4, 8, 8).half(), randn(6, 4, 3, 3).half()
     with tw.trace() as outer:
         tw.matmul(x, x)
-        with tw.trace() as inner:
+        with tw.trace() as inner, tw.options(solver="implicit_gemm"):
             tw.conv2d(x, weight)
     tw.matmul(x, x)
     assert [call["op"] for call in outer] == ["matmul", "conv"]

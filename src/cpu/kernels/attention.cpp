@@ -318,7 +318,7 @@ class Attention {
     for_each_part(task_.output, row, [&](Index lane, Index count, const Destination& output) {
       for (Index d = 0; d < task_.value_width; d += kBlockRows) {
         unpack(strip + d * kTileColumns + lane, kTileColumns,
-               min(kBlockRows, task_.value_width - d), count, {}, output.from(0, d).transposed());
+               min(kBlockRows, task_.value_width - d), count, {output.from(0, d).transposed()});
       }
     });
     if (!task_.lse.first_head.data) return;

@@ -19,7 +19,7 @@ struct BlockBuffers {
   alignas(kLineBytes) float panel[kMaxDepthBlock * kPanelColumns];
   alignas(kLineBytes) std::int32_t row_offsets[kBlockRows];
   alignas(kLineBytes) std::int32_t depth_offsets[kMaxDepthBlock];
-  alignas(kLineBytes) Index output_offsets[kBlockRows];
+  alignas(kLineBytes) Index output_offsets[kBlockRows], addend_offsets[kBlockRows];
   alignas(kLineBytes) float patch[kPatchWords + kBlockRows * 2 * kLineWords];
   alignas(kLineBytes) float sums[kBlockRows * kBlockColumns];
 };
@@ -32,10 +32,10 @@ void multiply_panel(BlockBuffers& buffers, Index first_row, Index rows, Index co
 // `operands` provides:
 //   load_patch(block)             fills the patch and its offsets, and returns the depth in words
 //   load_panel(column, columns, strip_words)    fills the panel's strips, for the same block
-//   queue_patch(block), queue_panel(block, column, columns)    name what those two will read
-//   for_each_output(row, rows, column, body)    calls body(first, rows, destination) for parts of
-//                                               the result that have even strides
-//   bias()
+//   queue_patch(block), queue_panel(block, column, columns)    name what those two will read; the
+//                                                              block may be one past the last
+//   for_each_output(row, rows, column, body)    calls body(first, rows, result) for parts of the
+//                                               result that have even strides
 template <class Format, class Operands>
 void block_product(Operands& operands, BlockBuffers& buffers, Index rows, Index columns,
                    Index depth_blocks) {
@@ -54,7 +54,7 @@ void block_product(Operands& operands, BlockBuffers& buffers, Index rows, Index 
       buffers.next_operands.clear();
       if (column + width < columns) {
         operands.queue_panel(block, column + width, panel_width(column + width));
-      } else if (!last_block) {
+      } else {
         operands.queue_patch(block + 1);
         operands.queue_panel(block + 1, 0, panel_width(0));
       }
@@ -64,16 +64,17 @@ void block_product(Operands& operands, BlockBuffers& buffers, Index rows, Index 
         float* sums = buffers.sums + (depth_blocks > 1 ? column * rows + row * step : 0);
         buffers.next_outputs.clear();
         if (last_block) {
-          operands.for_each_output(row, height, column, [&](Index, Index count, auto output) {
-            buffers.next_outputs.add(output, count, width);
-          });
+          operands.for_each_output(row, height, column,
+                                   [&](Index, Index count, const Result& result) {
+                                     buffers.next_outputs.add(result.output, count, width);
+                                   });
         }
         multiply_panel<Format>(buffers, row, height, width, words, sums, step, block > 0);
         if (!last_block) continue;
-        operands.for_each_output(row, height, column, [&](Index first, Index count, auto output) {
-          unpack(sums + first * step, step, count, width, operands.bias().from(row + first, column),
-                 output);
-        });
+        operands.for_each_output(row, height, column,
+                                 [&](Index first, Index count, const Result& result) {
+                                   unpack(sums + first * step, step, count, width, result);
+                                 });
       }
     }
   }

@@ -15,6 +15,12 @@ constinit const Kernels kKernels = {
     .stream_columns = stream_columns,
     .stream_rows = stream_rows,
     .conv = conv,
+    .conv_weights = conv_weights,
+    .direct = direct,
+    .direct_weights = direct_weights,
+    .transformed = transformed,
+    .transformed_weights = transformed_weights,
+    .bias_gradient = bias_gradient,
     .attention = attention,
 };
 

@@ -10,6 +10,12 @@ void dot_columns(const MatmulTask& task, std::byte* scratch);
 void stream_columns(const MatmulTask& task, std::byte* scratch);
 void stream_rows(const MatmulTask& task, std::byte* scratch);
 void conv(const ConvTask& task, std::byte* scratch);
+void conv_weights(const ConvTask& task, std::byte* scratch);
+void direct(const ConvTask& task, std::byte* scratch);
+void direct_weights(const ConvTask& task, std::byte* scratch);
+void transformed(const ConvTask& task, std::byte* scratch);
+void transformed_weights(const ConvTask& task, std::byte* scratch);
+void bias_gradient(const ConvTask& task, std::byte* scratch);
 void attention(const AttentionTask& task, std::byte* scratch);
 
 extern const Kernels kKernels;

@@ -113,8 +113,7 @@ void stream_columns_as(const MatmulTask& task, FewRowsBuffers& buffers) {
       });
     });
   });
-  unpack(buffers.sums, step, task.columns, task.rows, task.bias.transposed(),
-         task.output.transposed());
+  unpack(buffers.sums, step, task.columns, task.rows, task.result.transposed());
 }
 
 // Sweeps a few of b's rows from end to end: as many streams as the hardware prefetcher follows.
@@ -165,7 +164,7 @@ void dot_columns(const MatmulTask& task, std::byte* scratch) {
       });
     });
   });
-  unpack(buffers.sums, kBlockColumns, task.rows, task.columns, task.bias, task.output);
+  unpack(buffers.sums, kBlockColumns, task.rows, task.columns, task.result);
 }
 
 void stream_columns(const MatmulTask& task, std::byte* scratch) {
@@ -196,7 +195,7 @@ void stream_rows(const MatmulTask& task, std::byte* scratch) {
       }
     }
   });
-  unpack(total, kBlockColumns, task.rows, task.columns, task.bias, task.output);
+  unpack(total, kBlockColumns, task.rows, task.columns, task.result);
 }
 
 }  // namespace tw::cpu::TW_ISA

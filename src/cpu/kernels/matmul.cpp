@@ -35,19 +35,19 @@ class MatmulOperands {
   }
 
   void queue_patch(Index block) {
+    if (block == depth_blocks()) return;
     buffers_.next_operands.add(task_.a.from(0, block * block_terms_), task_.rows, terms(block));
   }
 
   void queue_panel(Index block, Index column, Index columns) {
+    if (block == depth_blocks()) return;
     buffers_.next_operands.add(task_.b.from(block * block_terms_, column), terms(block), columns);
   }
 
   template <class Body>
   void for_each_output(Index row, Index rows, Index column, const Body& body) const {
-    body(0, rows, task_.output.from(row, column));
+    body(0, rows, task_.result.from(row, column));
   }
-
-  Source bias() const { return task_.bias; }
 
  private:
   Index terms(Index block) const { return min(block_terms_, task_.depth - block * block_terms_); }

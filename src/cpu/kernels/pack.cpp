@@ -1,5 +1,6 @@
 #include "cpu/kernels/pack.h"
 
+#include "cpu/kernels/activation.h"
 #include "cpu/kernels/copy.h"
 
 namespace tw::cpu::TW_ISA {
@@ -50,7 +51,8 @@ struct PairView {
   }
 };
 
-struct BiasedSums {
+template <bool Biased>
+struct Sums {
   const float* sums;
   Index step;
   const float* row_bias;
@@ -59,13 +61,52 @@ struct BiasedSums {
   TW_INLINE static bool runs_across() { return true; }
   TW_INLINE static bool runs_down() { return false; }
   TW_INLINE float get(Index i, Index j) const {
-    return sums[i * step + j] + column_bias[j] + row_bias[i];
+    return Biased ? sums[i * step + j] + column_bias[j] + row_bias[i] : sums[i * step + j];
   }
   TW_INLINE Vec get_across(Index i, Index j) const {
-    return load(sums + i * step + j) + load(column_bias + j) + row_bias[i];
+    const Vec sum = load(sums + i * step + j);
+    return Biased ? sum + load(column_bias + j) + row_bias[i] : sum;
   }
   TW_INLINE static Vec get_down(Index /*i*/, Index /*j*/) { __builtin_unreachable(); }
 };
+
+template <bool Biased>
+void write(const Sums<Biased>& sums, Index rows, Index columns, const Destination& to) {
+  with_dtype(to.dtype,
+             [&](auto dtype) { copy(sums, Elements<dtype, std::byte>{to}, rows, columns); });
+}
+
+// A block is small enough for buffers on the stack.
+constexpr Index kEpilogueSide = 64;
+
+// The whole addend is read before any output is written, since they may be the same memory.
+void unpack_block(const float* sums, Index step, Index rows, Index columns, const Result& result) {
+  static constexpr float kZeros[kEpilogueSide] = {};
+  float bias[kEpilogueSide] = {};
+  Sums<true> from{sums, step, kZeros, kZeros};
+  if (result.bias.data && result.bias.column_stride == 0) {
+    pack<Floats>(result.bias.transposed(), 1, rows, {bias, 0, 1});
+    from.row_bias = bias;
+  } else if (result.bias.data) {
+    pack<Floats>(result.bias, 1, columns, {bias, 0, 1});
+    from.column_bias = bias;
+  }
+  if (!result.addend.data && result.activation == Activation::kNone) {
+    return write(from, rows, columns, result.output);
+  }
+
+  alignas(kLineBytes) float finished[kEpilogueSide * kEpilogueSide];
+  const Index width = round_up(columns, kLanes);
+  if (!result.addend.data || width != columns) __builtin_memset(finished, 0, 4 * rows * width);
+  if (result.addend.data) pack<Floats>(result.addend, rows, columns, {finished, width, 1});
+  for (Index i = 0; i < rows; ++i) {
+    for (Index j = 0; j < columns; j += kLanes) {
+      float* at = finished + i * width + j;
+      store(at, activate(result.activation, from.get_across(i, j) + load(at)));
+    }
+  }
+  write(Sums<false>{finished, width, nullptr, nullptr}, rows, columns, result.output);
+}
 
 }  // namespace
 
@@ -112,21 +153,16 @@ void clear_spare_lanes(float* strips, Index lanes, Index words, Index strip_word
   for (Index k = 0; k < words; ++k) store(last + k * kTileColumns, Vec{});
 }
 
-void unpack(const float* sums, Index step, Index rows, Index columns, const Source& bias,
-            const Destination& to) {
-  constexpr Index kMost = max(kBlockRows, kBlockColumns);
-  static constexpr float kZeros[kMost] = {};
-  float widened[kMost];
-  BiasedSums from{sums, step, kZeros, kZeros};
-  if (bias.data && bias.column_stride == 0) {
-    pack<Floats>(bias.transposed(), 1, rows, {widened, 0, 1});
-    from.row_bias = widened;
-  } else if (bias.data) {
-    pack<Floats>(bias, 1, columns, {widened, 0, 1});
-    from.column_bias = widened;
+void unpack(const float* sums, Index step, Index rows, Index columns, const Result& result) {
+  if (!result.bias.data && !result.addend.data && result.activation == Activation::kNone) {
+    return write(Sums<false>{sums, step, nullptr, nullptr}, rows, columns, result.output);
   }
-  with_dtype(to.dtype,
-             [&](auto dtype) { copy(from, Elements<dtype, std::byte>{to}, rows, columns); });
+  for (Index i = 0; i < rows; i += kEpilogueSide) {
+    for (Index j = 0; j < columns; j += kEpilogueSide) {
+      unpack_block(sums + i * step + j, step, min(kEpilogueSide, rows - i),
+                   min(kEpilogueSide, columns - j), result.from(i, j));
+    }
+  }
 }
 
 template void pack<Floats>(const Source&, Index, Index, const Words&);

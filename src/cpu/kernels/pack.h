@@ -24,9 +24,8 @@ void pack_strips(const Source& from, Index rows, Index terms, float* to, Index s
 // Zeroes the last vector's unused lanes. They reach no result, but could hold slow subnormals.
 void clear_spare_lanes(float* strips, Index lanes, Index words, Index strip_words);
 
-// Writes sums + bias. The sums' rows are `step` words apart, and the bias's data may be null.
-void unpack(const float* sums, Index step, Index rows, Index columns, const Source& bias,
-            const Destination& to);
+// Finishes sums whose rows are `step` words apart, and writes them. Reads whole vectors of them.
+void unpack(const float* sums, Index step, Index rows, Index columns, const Result& result);
 
 // The least odd number of cache lines that holds `words`. Rows that far apart use every cache set.
 TW_INLINE constexpr Index padded_step(Index words) {

@@ -23,12 +23,26 @@ struct Lines {
   static constexpr Index kTermsApart = 8;
   std::uintptr_t first;
   Index length, runs, stride;
+  Index done;  // Of the first run.
+
+  TW_INLINE void fetch_one() {
+    if (runs == 0) return;
+    prefetch<2>(first + done * kLineBytes);
+    if (++done < length) return;
+    done = 0;
+    first += stride;
+    --runs;
+  }
+  TW_INLINE void fetch_all() {
+    while (runs > 0) fetch_one();
+  }
 };
 
 // Trivial, so that it can live in a thread's buffer: clear() it before use.
 class PrefetchQueue {
  public:
-  void clear() { count_ = next_ = run_ = done_ = 0; }
+  void clear() { count_ = next_ = run_ = done_ = lines_ = 0; }
+  Index lines() const { return lines_; }  // About how many were added.
   bool empty() const { return next_ == count_; }
 
   template <class Byte>
@@ -48,7 +62,7 @@ class PrefetchQueue {
     const Runs& runs = queue_[next_];
     const std::uintptr_t start = runs.start + run_ * runs.stride;
     const Index left = (Index(start % kLineBytes) + runs.last_byte) / kLineBytes + 1 - done_;
-    Lines lines{start + done_ * kLineBytes, min(left, room), 1, runs.stride};
+    Lines lines{start + done_ * kLineBytes, min(left, room), 1, runs.stride, 0};
     if (done_ == 0 && left < room) lines.runs = min(int(room) / int(left), runs.count - run_);
     done_ = left > room ? done_ + room : 0;
     if (done_ == 0) run_ += lines.runs;
@@ -76,11 +90,12 @@ class PrefetchQueue {
       runs = {start, 1, 0, (count - 1) * stride + runs.last_byte};
     }
 
+    lines_ += runs.count * (runs.last_byte / kLineBytes + 2);
     queue_[count_++] = runs;
   }
 
   Runs queue_[kCapacity];
-  Index count_, next_;
+  Index count_, next_, lines_;
   Index run_, done_;  // Within queue_[next_].
 };
 

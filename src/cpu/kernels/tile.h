@@ -64,13 +64,8 @@ class Tile {
   // The same, and meanwhile brings these lines into the L2 cache.
   template <class A, class B>
   TW_INLINE void accumulate(Index begin, Index end, const A& a, const B& b, Lines lines) {
-    for (Index line = 0; lines.runs > 0; begin += Lines::kTermsApart) {
-      prefetch<2>(lines.first + line * kLineBytes);
-      if (++line == lines.length) {
-        line = 0;
-        lines.first += lines.stride;
-        --lines.runs;
-      }
+    for (; lines.runs > 0; begin += Lines::kTermsApart) {
+      lines.fetch_one();
       accumulate(
           0, Lines::kTermsApart, [&](Index i, Index k) TW_INLINE_LAMBDA { return a(i, begin + k); },
           [&](Index k, Index j) TW_INLINE_LAMBDA { return b(begin + k, j); });
@@ -87,14 +82,14 @@ class Tile {
   }
 
   // Writes the sums to rows `step` words apart, or adds them to what is there.
-  TW_INLINE void save(float* to, Index step, bool add) const {
+  TW_INLINE void save(float* to, Index step, bool add, Index vector_step = kLanes) const {
     if (add) {
       for_each([&](Index i, Index j, Vec sum) TW_INLINE_LAMBDA {
-        store(to + i * step + j * kLanes, load(to + i * step + j * kLanes) + sum);
+        store(to + i * step + j * vector_step, load(to + i * step + j * vector_step) + sum);
       });
     } else {
       for_each([&](Index i, Index j, Vec sum)
-                   TW_INLINE_LAMBDA { store(to + i * step + j * kLanes, sum); });
+                   TW_INLINE_LAMBDA { store(to + i * step + j * vector_step, sum); });
     }
   }
 

@@ -49,6 +49,11 @@ TW_INLINE Vec splat(float x) {
   }(std::make_integer_sequence<int, kLanes>{});
 }
 
+TW_INLINE Vec lane_numbers() {
+  return []<int... I>(std::integer_sequence<int, I...>)
+             TW_INLINE_LAMBDA { return Vec{I...}; }(std::make_integer_sequence<int, kLanes>{});
+}
+
 TW_INLINE Vec load(const float* from) { return read_unaligned<Vec>(from); }
 
 // Through a float type, so that the compiler knows that indices and pointers are unchanged.

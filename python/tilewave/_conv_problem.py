@@ -1,0 +1,176 @@
+"""A convolution's arguments as the C API's problem, in each direction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ._dispatch import Problem, dispatch
+from ._layout import Layout, Sizes, require_one_float_type
+from ._native import CONV
+
+ACTIVATIONS = (None, "relu", "silu", "gelu")
+_DATA_GRADIENT, _WEIGHT_GRADIENT = 1, 2
+
+
+class Geometry(NamedTuple):
+    """The options as the caller gave them. They are checked when a plan is made."""
+
+    axes: int
+    stride: Any
+    padding: Any
+    dilation: Any
+    groups: Any
+    output_padding: Any = None  # Only a transposed convolution has it.
+
+
+def _per_axis(value: Any, axes: int, name: str) -> tuple[Any, ...]:
+    values = value if isinstance(value, tuple) else (value,)
+    if len(values) not in (1, axes):
+        raise ValueError(f"{name}: {len(values)} values for {axes} spatial axes")
+    return values * (axes // len(values))
+
+
+def _flat(values: tuple[Any, ...], name: str) -> Sizes:
+    if not all(isinstance(value, int) for value in values):
+        raise TypeError(f"{name}: {values} is nested too deeply")
+    return values
+
+
+def _pads(padding: Any, taps: Sizes, stride: Sizes, dilation: Sizes) -> tuple[Sizes, Sizes]:
+    """The padding before and after each axis."""
+    if padding == "same":
+        if any(step != 1 for step in stride):
+            raise ValueError(f"padding: 'same' needs a stride of 1, not {stride}")
+        totals = [gap * max(count - 1, 0) for gap, count in zip(dilation, taps, strict=True)]
+        return tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
+    if isinstance(padding, str) and padding != "valid":
+        raise ValueError(f"padding: {padding!r} is neither 'same' nor 'valid'")
+    values = _per_axis(0 if padding == "valid" else padding, len(taps), "padding")
+    if any(isinstance(value, tuple) and len(value) != 2 for value in values):
+        raise ValueError(f"padding: each of {values} must be a number or (before, after)")
+    before, after = zip(*(_per_axis(value, 2, "padding") for value in values), strict=True)
+    return _flat(before, "padding"), _flat(after, "padding")
+
+
+def _channels_last_order(rank: int) -> Sizes:
+    return (0, *range(2, rank), 1)
+
+
+def _suggests_channels_last(layout: Layout) -> bool:
+    """PyTorch's reading of strides. Where axes of size 1 leave it open, channels come first."""
+    least = 0
+    for axis in reversed(_channels_last_order(layout.rank)):
+        size, stride = layout.sizes[axis], abs(layout.strides[axis])
+        if size == 0 or stride < max(least, 1) or (axis == 0 and least == abs(layout.strides[1])):
+            return False
+        least = stride * size
+    return True
+
+
+def _batched(layout: Layout, rank: int) -> Layout:
+    if layout.rank == rank:
+        return layout
+    batch_stride = layout.sizes[0] * layout.strides[0]
+    return Layout(layout.dtype, (1, *layout.sizes), (batch_stride, *layout.strides))
+
+
+def _fields(input: Layout, weight: Layout, geometry: Geometry) -> dict[str, Any]:
+    axes, rank = geometry.axes, geometry.axes + 2
+    transposed = geometry.output_padding is not None
+    function = f"conv{'_transpose' if transposed else ''}{axes}d"
+    if input.rank not in (rank - 1, rank):
+        raise ValueError(f"input: has {input.rank} axes, but {function} needs {rank - 1} or {rank}")
+    if weight.rank != rank:
+        raise ValueError(f"weight: has {weight.rank} axes, but {function} needs {rank}")
+    if not isinstance(geometry.groups, int):
+        raise TypeError(f"groups: {geometry.groups} is not an integer")
+
+    stride = _flat(_per_axis(geometry.stride, axes, "stride"), "stride")
+    dilation = _flat(_per_axis(geometry.dilation, axes, "dilation"), "dilation")
+    before, after = _pads(geometry.padding, weight.sizes[2:], stride, dilation)
+    fields: dict[str, Any] = {
+        "input": _batched(input, rank),
+        "weight": weight,
+        "groups": geometry.groups,
+    }
+    fields |= {"stride": stride, "dilation": dilation, "pad_before": before, "pad_after": after}
+    if transposed:
+        extra = _flat(_per_axis(geometry.output_padding, axes, "output_padding"), "output_padding")
+        if any(not 0 <= n < max(s, d, 1) for n, s, d in zip(extra, stride, dilation, strict=True)):
+            raise ValueError(
+                f"output_padding: {extra} must be from 0 to under the stride or the dilation"
+            )
+        fields |= {"transposed": 1, "output_padding": extra}
+    return fields
+
+
+def _describe_forward(
+    input: Layout,
+    weight: Layout,
+    bias: Layout | None,
+    residual: Layout | None,
+    geometry: Geometry,
+    activation: str | None,
+) -> Problem:
+    require_one_float_type(input=input, weight=weight, bias=bias, residual=residual)
+    fields = _fields(input, weight, geometry)
+    fields |= {"bias": bias, "residual": residual, "activation": ACTIVATIONS.index(activation)}
+    # In one dimension, PyTorch goes by the weight alone.
+    channels_last = _suggests_channels_last(weight) or (
+        geometry.axes > 1 and _suggests_channels_last(fields["input"])
+    )
+    order = _channels_last_order(weight.rank) if channels_last else None
+    output = Layout.dense(input.dtype, CONV.output_sizes(fields, weight.rank), order)
+    return Problem(
+        fields | {"output": output},
+        [output if input.rank == weight.rank else output.without(0)],
+        data_names=("input", "weight", "bias", "residual", "output"),
+    )
+
+
+def _describe_data_gradient(
+    gradient: Layout, weight: Layout, input: Layout, geometry: Geometry
+) -> Problem:
+    result = input.packed()
+    fields = _fields(result, weight, geometry)
+    fields |= {"output": _batched(gradient, weight.rank), "direction": _DATA_GRADIENT}
+    return Problem(fields, [result], data_names=("output_gradient", "weight", "input_gradient"))
+
+
+def _describe_weight_gradient(
+    gradient: Layout, input: Layout | None, weight: Layout, with_bias: bool, geometry: Geometry
+) -> Problem:
+    output = _batched(gradient, weight.rank)
+    batch, filters, *pixels = output.sizes
+    if input is None:  # A layer with no input channels has only its bias's gradient.
+        input = Layout.dense(output.dtype, (batch, 0, *pixels))
+        weight = Layout.dense(output.dtype, (filters, 0, *[1] * geometry.axes))
+        geometry = Geometry(geometry.axes, 1, 0, 1, 1)
+    results = [weight.packed(), Layout.dense(output.dtype, (filters,))][: 1 + with_bias]
+    fields = _fields(input, results[0], geometry)
+    fields |= {
+        "output": output,
+        "bias": results[1] if with_bias else None,
+        "direction": _WEIGHT_GRADIENT,
+    }
+    names = ("output_gradient", "input", "weight_gradient", "bias_gradient")
+    return Problem(fields, results, data_names=names[: 3 + with_bias])
+
+
+def forward(arrays: Sequence[Any], geometry: Geometry, activation: str | None) -> Any:
+    names = ("input", "weight", "bias", "residual")
+    return dispatch(CONV, _describe_forward, names, arrays, geometry, activation)[0]
+
+
+def data_gradient(gradient: Any, weight: Any, input: Layout, geometry: Geometry) -> Any:
+    names = ("gradient", "weight")
+    return dispatch(CONV, _describe_data_gradient, names, (gradient, weight), input, geometry)[0]
+
+
+def weight_gradient(
+    gradient: Any, input: Any, weight: Layout, with_bias: bool, geometry: Geometry
+) -> list[Any]:
+    """The weight's gradient, and then the bias's if asked. With no input, the first is empty."""
+    names, arrays = ("gradient", "input"), (gradient, input)
+    return dispatch(CONV, _describe_weight_gradient, names, arrays, weight, with_bias, geometry)

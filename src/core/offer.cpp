@@ -1,0 +1,31 @@
+#include "core/offer.h"
+
+#include <algorithm>
+#include <memory>
+
+namespace tw {
+
+Configuration chained(std::string name, std::vector<Configuration> steps) {
+  Configuration all;
+  all.name = std::move(name);
+  double longest = -1;
+  for (const Configuration& step : steps) {
+    if (step.seconds > longest) {
+      longest = step.seconds;
+      all.precision = step.precision;
+      all.threads = step.threads;
+    }
+    all.seconds += step.seconds;
+    all.workspace = max(all.workspace, step.workspace);
+  }
+  const auto shared = std::make_shared<const std::vector<Configuration>>(std::move(steps));
+  all.prepare = [shared] {
+    for (const Configuration& step : *shared) step.prepare();
+  };
+  all.run = [shared](const Buffers& buffers, const Queue& queue) {
+    for (const Configuration& step : *shared) step.run(buffers, queue);
+  };
+  return all;
+}
+
+}  // namespace tw

@@ -1,0 +1,38 @@
+// Where the direct kernels keep a block's operands, in words. The solver cuts a nest until they
+// fit.
+#pragma once
+
+#include "cpu/conv_task.h"
+
+namespace tw::cpu {
+
+// Sized to stay in the L2 cache together.
+constexpr Index kDirectWords = 32 << 10;  // For each of the patch, the outputs and the weights.
+constexpr Index kDirectVectors = 2048, kDirectTerms = 1024;
+constexpr Index kDirectTileFilters = 3, kDirectMostRows = 9;
+
+// With groups across the lanes, a pixel holds every group. With pixels across them, each group has
+// a plane of its own, whose rows are whole vectors.
+struct DirectLayout {
+  Index pixel_step;
+  Index vectors;     // Of one filter's outputs, for one group or one vector of groups.
+  Index group_step;  // In the outputs.
+  Index filter_step;
+
+  TW_INLINE DirectLayout(Lanes across, Index lanes, Index groups, Index rows, Index width) {
+    if (across == Lanes::kGroups) {
+      // Pixels a multiple of four cache lines apart would crowd a few cache sets.
+      pixel_step = round_up(groups, lanes) + (round_up(groups, lanes) % 64 == 0 ? 16 : 0);
+      vectors = rows * width;
+      group_step = 1;
+      filter_step = (vectors + kDirectMostRows) * pixel_step;
+    } else {
+      pixel_step = 1;
+      vectors = rows * ceil_div(width, lanes);
+      group_step = (vectors + kDirectMostRows) * lanes;
+      filter_step = groups * group_step;
+    }
+  }
+};
+
+}  // namespace tw::cpu

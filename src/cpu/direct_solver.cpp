@@ -1,0 +1,86 @@
+// Depthwise layers, and those with very few channels or filters.
+#include "core/conv_families.h"
+#include "cpu/conv_plan.h"
+#include "cpu/direct_layout.h"
+
+namespace tw::cpu {
+namespace {
+
+constexpr double kTileCycles = 25, kBlockCycles = 2000;
+
+Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_weights,
+             const Device& device) {
+  const bool by_group = across == Lanes::kGroups;
+  const Index lanes = device.kernels->lanes, element = size_of(nest.dtype);
+  const Index groups = cut.groups.most, filters = cut.filters.most, channels = cut.channels.most;
+  const Index width = cut.outputs[3].most, terms = channels * cut.block_taps();
+  const Index group_words = by_group ? round_up(groups, lanes) : groups;
+  // Clamped, so that the sizes of a cut that is far too large do not overflow.
+  const DirectLayout layout(across, lanes, min(groups, kDirectWords),
+                            min(cut.box_pixels() / width, kDirectWords), min(width, kDirectWords));
+  const double pixels = patch_pixels(nest, cut, !by_group);
+
+  // With one filter, each multiply needs a load, and along the width most are unaligned.
+  const double per_multiply = filters > 1 ? 0.55 : by_group ? 0.62 : 0.85;
+  const double vectors = volume(layout.vectors, by_group ? group_words / lanes : groups, filters);
+  const double multiplies = vectors * (volume(terms) * per_multiply + kTileCycles / 10);
+  const auto copy = [&](double elements, Run along_width, Index Offsets::* role, const Loop& planes,
+                        Index count) {
+    const Run by_groups{groups, nest.groups.step.*role == element};
+    const Run others = groups > 1 ? by_groups : Run{count, planes.step.*role == element};
+    return copy_cycles(device, elements * volume(groups, count), by_group ? by_groups : along_width,
+                       by_group ? along_width : others);
+  };
+  const double patch =
+      copy(pixels, patch_run(nest, cut, 3, !by_group), &Offsets::input, nest.channels, channels);
+  const double outputs =
+      copy(volume(cut.box_pixels()), {width, nest.axes[3].outputs.step.output == element},
+           &Offsets::output, nest.filters, filters);
+  const double weights =
+      weight_cycles(device, nest, cut, {groups, nest.groups.step.weight == element});
+
+  const double boxes = volume(cut.boxes(nest)), blocks = volume(cut.term_blocks(nest));
+  Cost cost{volume(cut.filter_sets(nest)) *
+            (boxes * blocks * (multiplies + patch + kBlockCycles) +
+             boxes * (sums_weights ? blocks : 1) * outputs +
+             blocks * (sums_weights || blocks == 1 ? 1 : boxes) * weights)};
+  const double plane =
+      by_group ? pixels * volume(layout.pixel_step) : (pixels + volume(lanes)) * volume(groups);
+  cost.require(plane * volume(channels), kDirectWords);
+  cost.require(volume(layout.filter_step, filters), kDirectWords);
+  cost.require(volume(layout.vectors), kDirectVectors);
+  cost.require(volume(terms), kDirectTerms);
+  cost.require(volume(terms + kDirectMostRows, filters, group_words,
+                      sums_weights && !by_group ? lanes / 2 : 1),
+               kDirectWords);
+  return cost;
+}
+
+}  // namespace
+
+Offer direct_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance) {
+  if (auto reason = why_not_direct(conv); !reason.empty()) return Offer::refuse(reason);
+  const Lowering lowering(conv);
+  const bool sums_weights = lowering.sums_weights;
+  Offer offer;
+  for (const Lanes across : {Lanes::kPixels, Lanes::kGroups}) {
+    if (across == Lanes::kGroups && conv.groups == 1) continue;
+    const auto method_for = [&](const Correlation& nest) {
+      Method method{sums_weights ? device.kernels->direct_weights : device.kernels->direct,
+                    {.nest = nest, .cut = {}, .lanes = across},
+                    {},
+                    [=, &device](const Cut& cut) {
+                      return cost_of(nest, cut, across, sums_weights, device);
+                    }};
+      make_whole(method.task.cut, nest);
+      (across == Lanes::kGroups ? method.units.groups : method.units.outputs[3]).most = 16;
+      return method;
+    };
+    offer.configurations.push_back(
+        configure_conv(across == Lanes::kGroups ? "group_lanes" : "pixel_lanes", DType::kF32,
+                       lowering, device, allowance, method_for));
+  }
+  return offer;
+}
+
+}  // namespace tw::cpu
