@@ -8,13 +8,9 @@ namespace tw {
 Configuration chained(std::string name, std::vector<Configuration> steps) {
   Configuration all;
   all.name = std::move(name);
-  double longest = -1;
   for (const Configuration& step : steps) {
-    if (step.seconds > longest) {
-      longest = step.seconds;
-      all.precision = step.precision;
-      all.threads = step.threads;
-    }
+    if (all.precision == "f32") all.precision = step.precision;
+    all.threads = std::max(all.threads, step.threads);
     all.seconds += step.seconds;
     all.workspace = max(all.workspace, step.workspace);
   }
