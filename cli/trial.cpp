@@ -54,7 +54,10 @@ double median_ms(const Run& run, size_t repeats) {
 // copies.
 double run_and_time(const Plan& plan, const TrialData& data, size_t repeats) {
   const gpu::Device* gpu = plan.selection().gpu;
-  if (!gpu) return median_ms([&] { plan.run(data.buffers()); }, repeats);
+  if (!gpu) {
+    std::vector<std::byte> workspace(plan.workspace());
+    return median_ms([&] { plan.run(data.buffers(), {workspace.data()}); }, repeats);
+  }
   const gpu::Mirror mirror(*gpu, operands(plan.problem()), data.buffers(), plan.workspace());
   mirror.upload_outputs();
   const double ms = median_ms(

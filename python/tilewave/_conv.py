@@ -53,11 +53,8 @@ def _conv(
 ) -> Array:
     if activation not in ACTIVATIONS:
         raise ValueError(f"activation: {activation!r} is not one of {ACTIVATIONS}")
-    kind = kind_of(arrays[0], "input")
-    if arrays[1] is None:
-        kind.accept(None, "weight")
     output: Array
-    if kind.needs_gradient(arrays):
+    if kind_of(arrays[0], "input").needs_gradient(arrays):
         from ._conv_autograd import convolve  # Only now, since it imports PyTorch.
 
         output = convolve(arrays, geometry, activation)

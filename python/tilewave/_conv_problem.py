@@ -160,12 +160,12 @@ def _describe_weight_gradient(
 
 def forward(arrays: Sequence[Any], geometry: Geometry, activation: str | None) -> Any:
     names = ("input", "weight", "bias", "residual")
-    return dispatch(CONV, _describe_forward, names, arrays, geometry, activation)[0]
+    return dispatch(CONV, _describe_forward, names, arrays, geometry, activation, optional=2)[0]
 
 
 def data_gradient(gradient: Any, weight: Any, input: Layout, geometry: Geometry) -> Any:
-    names = ("gradient", "weight")
-    return dispatch(CONV, _describe_data_gradient, names, (gradient, weight), input, geometry)[0]
+    names, arrays = ("gradient", "weight"), (gradient, weight)
+    return dispatch(CONV, _describe_data_gradient, names, arrays, input, geometry, optional=0)[0]
 
 
 def weight_gradient(

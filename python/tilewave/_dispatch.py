@@ -56,8 +56,9 @@ def dispatch(
     names: Sequence[str],
     arrays: Sequence[Any],
     *options: Hashable,
+    optional: int = 1,
 ) -> list[Any]:
-    """Runs `describe(*layouts, *options)` on the arrays. All but the first may be None."""
+    """Runs `describe(*layouts, *options)` on the arrays. The last `optional` may be None."""
     kind = kind_of(arrays[0], names[0])
     given = [a if a is None else kind.accept(a, n) for a, n in zip(arrays, names, strict=True)]
     context = current_context(kind.allows_tf32(given[0], operation.name))
@@ -65,6 +66,8 @@ def dispatch(
     key = (describe, options, context, *[a if a is None else kind.signature(a) for a in given])
     call = _calls.get(key)
     if call is None:
+        for array, name in zip(given[: len(given) - optional], names, strict=False):
+            kind.accept(array, name)
         _require_one_device(kind, given, names)
         layouts = (a if a is None else kind.layout(a, n) for a, n in zip(given, names, strict=True))
         problem = describe(*layouts, *options)

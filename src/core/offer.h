@@ -42,8 +42,8 @@ struct Configuration {
   std::function<void(const Buffers&, const Queue&)> run;
 };
 
-// Runs the steps in order, each with the same buffers and the whole workspace. Its precision is that
-// of the first step that does not multiply in fp32.
+// Runs the steps in order, each with the same buffers and the whole workspace. Its precision is
+// that of the first step that does not multiply in fp32.
 Configuration chained(std::string name, std::vector<Configuration> steps);
 
 struct Offer {

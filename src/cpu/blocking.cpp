@@ -5,11 +5,30 @@
 #include <limits>
 #include <optional>
 #include <stdexcept>
+#include <utility>
+#include <vector>
 
 namespace tw::cpu {
 namespace {
 
 enum class Side { kBoth, kOutputs, kTerms };
+
+// One loop of a method, whose block can be made shorter or longer.
+struct Knob {
+  Index* most;
+  Index unit, length;
+  Index ceiling;  // The block that the method started with.
+  Side side;
+
+  Index shorter() const {
+    const Index limit = *most > 4096 ? *most / 2 : min(*most - 1, *most * 4 / 5);
+    return even_block(length, max(limit, unit), unit);
+  }
+  Index longer() const {
+    const Index blocks = ceil_div(length, *most);
+    return min(round_up(ceil_div(length, max(min(blocks - 1, blocks * 2 / 3), 1)), unit), ceiling);
+  }
+};
 
 // Calls visit(slicing, its unit, its loop, the side of the nest that has it).
 template <class Visit>
@@ -23,28 +42,47 @@ void for_each_loop(Cut& cut, const Cut& units, const Correlation& nest, const Vi
   visit(cut.channels, units.channels.most, nest.channels, Side::kTerms);
 }
 
-// Shortens the one loop for which price(cut), if it has one, is least. False if none has.
-template <class Price>
-bool shrink(Method& method, const Price& price) {
-  Cut& cut = method.task.cut;
-  Slicing* cheapest = nullptr;
-  Index shorter = 0;
-  double least = std::numeric_limits<double>::infinity();
-  for_each_loop(cut, method.units, method.task.nest,
+std::vector<Knob> knobs_of(Method& method) {
+  std::vector<Knob> knobs;
+  for_each_loop(method.task.cut, method.units, method.task.nest,
                 [&](Slicing& slicing, Index unit, const Loop& loop, Side side) {
-                  const Index most = slicing.most;
-                  if (most <= unit) return;
-                  const Index limit = most > 4096 ? most / 2 : min(most - 1, most * 4 / 5);
-                  slicing.most = even_block(slicing.longest(loop), max(limit, unit), unit);
-                  if (const std::optional<double> paid = price(cut, side); paid && *paid < least) {
-                    least = *paid;
-                    cheapest = &slicing;
-                    shorter = slicing.most;
-                  }
-                  slicing.most = most;
+                  if (slicing.most <= unit) return;
+                  knobs.push_back({&slicing.most, unit, slicing.longest(loop), slicing.most, side});
                 });
-  if (cheapest) cheapest->most = shorter;
+  return knobs;
+}
+
+// Shortens the one block for which price(knob), if it then has one, is least. False if none has.
+template <class Price>
+bool shrink(const std::vector<Knob>& knobs, const Price& price) {
+  const Knob* cheapest = nullptr;
+  double least = std::numeric_limits<double>::infinity();
+  for (const Knob& knob : knobs) {
+    if (*knob.most <= knob.unit) continue;
+    const Index most = std::exchange(*knob.most, knob.shorter());
+    if (const std::optional<double> paid = price(knob); paid && *paid < least) {
+      least = *paid;
+      cheapest = &knob;
+    }
+    *knob.most = most;
+  }
+  if (cheapest) *cheapest->most = cheapest->shorter();
   return cheapest != nullptr;
+}
+
+// Shrinks all but the `kept` block until they fit, each time where that costs least.
+Cost squeeze(const Method& method, const std::vector<Knob>& knobs, const Knob* kept) {
+  for (;;) {
+    const Cost now = method.cost(method.task.cut);
+    const auto price = [&](const Knob& knob) -> std::optional<double> {
+      if (&knob == kept) return std::nullopt;
+      const Cost then = method.cost(method.task.cut);
+      // A step that frees no room may still lead to one that does, so it is the last resort.
+      if (then.excess >= now.excess) return std::numeric_limits<double>::max();
+      return (then.cycles - now.cycles) / (now.excess - then.excess);
+    };
+    if (now.excess == 0 || !shrink(knobs, price)) return now;
+  }
 }
 
 }  // namespace
@@ -60,22 +98,35 @@ void make_whole(Cut& cut, const Correlation& nest) {
 }
 
 void fit(Method& method) {
-  for (Cost now = method.cost(method.task.cut); now.excess > 0;
-       now = method.cost(method.task.cut)) {
-    // A step that frees no room may still lead to one that does, so it is the last resort.
-    const auto price = [&](const Cut& cut, Side) -> std::optional<double> {
-      const Cost then = method.cost(cut);
-      if (then.excess >= now.excess) return std::numeric_limits<double>::max();
-      return (then.cycles - now.cycles) / (now.excess - then.excess);
-    };
-    if (!shrink(method, price))
-      throw std::logic_error("a convolution's smallest block does not fit");
+  constexpr int kMostRounds = 8;
+  const std::vector<Knob> knobs = knobs_of(method);
+  Cut& cut = method.task.cut;
+  Cost best = squeeze(method, knobs, nullptr);
+  if (best.excess > 0) throw std::logic_error("a convolution's smallest block does not fit");
+  // The first squeeze is greedy, so each block is now tried longer at the others' cost, and
+  // shorter.
+  for (int round = 0, idle = 0; round < kMostRounds && idle++ == 0; ++round) {
+    for (const Knob& knob : knobs) {
+      for (const Index tried : {knob.longer(), knob.shorter()}) {
+        if (tried == *knob.most) continue;
+        const Cut before = cut;
+        *knob.most = tried;
+        if (const Cost cost = squeeze(method, knobs, &knob);
+            cost.excess == 0 && cost.cycles < 0.998 * best.cycles) {
+          best = cost;
+          idle = 0;
+          break;
+        }
+        cut = before;
+      }
+    }
   }
 }
 
 void share_out(Method& method, bool sums_weights, Index threads,
                const std::function<Index(const Cut&)>& tasks) {
   Cut& cut = method.task.cut;
+  const std::vector<Knob> knobs = knobs_of(method);
   Cut best = cut;
   for (double shortest = std::numeric_limits<double>::infinity();;) {
     const Index count = tasks(cut);
@@ -85,13 +136,13 @@ void share_out(Method& method, bool sums_weights, Index threads,
       shortest = span;
       best = cut;
     }
-    const auto price = [&](const Cut& smaller, Side side) -> std::optional<double> {
-      if (side == (sums_weights ? Side::kOutputs : Side::kTerms)) return std::nullopt;
-      const Cost then = method.cost(smaller);
+    const auto price = [&](const Knob& knob) -> std::optional<double> {
+      if (knob.side == (sums_weights ? Side::kOutputs : Side::kTerms)) return std::nullopt;
+      const Cost then = method.cost(cut);
       if (then.excess > 0) return std::nullopt;
-      return (then.cycles - cycles) / std::log(volume(tasks(smaller)) / volume(count));
+      return (then.cycles - cycles) / std::log(volume(tasks(cut)) / volume(count));
     };
-    if (fills(count, threads) || !shrink(method, price)) break;
+    if (fills(count, threads) || !shrink(knobs, price)) break;
   }
   cut = best;
 }
@@ -100,7 +151,7 @@ double copy_cycles(const Device& device, double elements, Run columns, Run rows)
   constexpr double kRunCycles = 12;
   const Index lanes = device.kernels->lanes;
   if (columns.contiguous && columns.length >= lanes) {
-    return elements * (kStraightCopy + kRunCycles / 4 / volume(columns.length));
+    return elements * (kStraightCopy + kRunCycles / volume(columns.length));
   }
   if (rows.contiguous && min(rows.length, columns.length) >= lanes) {
     return elements * (kTransposingCopy + kRunCycles / volume(rows.length));

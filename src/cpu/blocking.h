@@ -25,7 +25,7 @@ struct Method {
 // One block for each remainder of each loop.
 void make_whole(Cut& cut, const Correlation& nest);
 
-// Shrinks the blocks until they fit, each time along the loop where that costs least.
+// Shrinks the blocks to the cheapest that fit, as far as a local search finds them.
 void fit(Method& method);
 
 // Shrinks them further until the threads have even shares, if that saves time. It leaves the loops

@@ -11,6 +11,13 @@ constexpr Index kDirectWords = 32 << 10;  // For each of the patch, the outputs 
 constexpr Index kDirectVectors = 2048, kDirectTerms = 1024;
 constexpr Index kDirectTileFilters = 3, kDirectMostRows = 9;
 
+// A tile that slides holds its outputs and the taps in registers.
+constexpr int kSlideOutputs = 8, kSlideTaps = 7;
+TW_INLINE constexpr int sliding_axis(Lanes across) { return across == Lanes::kGroups ? 3 : 2; }
+TW_INLINE bool can_slide(const SlidingAxis& axis) {
+  return axis.taps.size > 1 && axis.outputs.size > 2 && axis.stride == axis.dilation;
+}
+
 // With groups across the lanes, a pixel holds every group. With pixels across them, each group has
 // a plane of its own, whose rows are whole vectors.
 struct DirectLayout {

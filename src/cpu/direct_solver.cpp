@@ -20,8 +20,12 @@ Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_we
                             min(cut.box_pixels() / width, kDirectWords), min(width, kDirectWords));
   const double pixels = patch_pixels(nest, cut, !by_group);
 
-  // With one filter, each multiply needs a load, and along the width most are unaligned.
-  const double per_multiply = filters > 1 ? 0.55 : by_group ? 0.62 : 0.85;
+  // With one filter and no sliding, each multiply needs a load, which among pixels is unaligned.
+  const int along = sliding_axis(across);
+  const Index slid = cut.outputs[along].most, whole_tiles = slid / kSlideOutputs * kSlideOutputs;
+  double per_multiply = filters > 1 ? 0.55 : by_group ? 0.62 : 0.85;
+  if (can_slide(nest.axes[along]))
+    per_multiply = (0.55 * volume(whole_tiles) + volume(slid - whole_tiles) + 0.5) / volume(slid);
   const double vectors = volume(layout.vectors, by_group ? group_words / lanes : groups, filters);
   const double multiplies = vectors * (volume(terms) * per_multiply + kTileCycles / 10);
   const auto copy = [&](double elements, Run along_width, Index Offsets::* role, const Loop& planes,
@@ -40,18 +44,18 @@ Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_we
       weight_cycles(device, nest, cut, {groups, nest.groups.step.weight == element});
 
   const double boxes = volume(cut.boxes(nest)), blocks = volume(cut.term_blocks(nest));
+  // Nothing fetches a set's first patch ahead of time, so it takes about twice as long.
   Cost cost{volume(cut.filter_sets(nest)) *
-            (boxes * blocks * (multiplies + patch + kBlockCycles) +
+            (2 * patch + boxes * blocks * (multiplies + patch + kBlockCycles) +
              boxes * (sums_weights ? blocks : 1) * outputs +
              blocks * (sums_weights || blocks == 1 ? 1 : boxes) * weights)};
   const double plane =
-      by_group ? pixels * volume(layout.pixel_step) : (pixels + volume(lanes)) * volume(groups);
+      by_group ? pixels * volume(layout.pixel_step) : (pixels + 32) * volume(groups);
   cost.require(plane * volume(channels), kDirectWords);
   cost.require(volume(layout.filter_step, filters), kDirectWords);
   cost.require(volume(layout.vectors), kDirectVectors);
   cost.require(volume(terms), kDirectTerms);
-  cost.require(volume(terms + kDirectMostRows, filters, group_words,
-                      sums_weights && !by_group ? lanes / 2 : 1),
+  cost.require(volume(terms, filters, group_words, sums_weights && !by_group ? lanes / 2 : 1),
                kDirectWords);
   return cost;
 }
@@ -74,6 +78,14 @@ Offer direct_conv(const ConvProblem& conv, const Device& device, const Allowance
                     }};
       make_whole(method.task.cut, nest);
       (across == Lanes::kGroups ? method.units.groups : method.units.outputs[3]).most = 16;
+      // Less than a cache line of a channels-last tensor would cost as much as all of it.
+      if (nest.channels.step.input == size_of(nest.dtype)) method.units.channels.most = 16;
+      if (const int along = sliding_axis(across); can_slide(nest.axes[along])) {
+        // Fixed, since the number of taps that slide together sets the order of a sum.
+        method.units.taps[along].most = method.task.cut.taps[along].most =
+            even_block(nest.axes[along].taps.size, kSlideTaps);
+        method.units.outputs[along].most = kSlideOutputs;
+      }
       return method;
     };
     offer.configurations.push_back(

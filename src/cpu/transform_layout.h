@@ -55,8 +55,7 @@ struct TransformLayout {
     right = {products, panel_lines, depth};
     sums = {products, panel_lines, rows};
     if (blocks > 1) sum_panels = panels;
-    keeps_weights = !sums_weights && boxes > 1 && lanes == Lanes::kFilters &&
-                    right.words * panels <= kKeptWeightWords / blocks;
+    keeps_weights = !sums_weights && boxes > 1 && right.words * panels <= kKeptWeightWords / blocks;
     if (keeps_weights) right_panels = panels * blocks;
   }
 

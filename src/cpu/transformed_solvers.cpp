@@ -44,7 +44,13 @@ Cost cost_of(const ConvTask& task, const Cut& cut, bool sums_weights, const Devi
   const TransformLayout layout(cut, transforms, task.lanes, sums_weights,
                                sums_weights ? boxes : blocks, boxes);
   const Index input_lines = ceil_div(channels, kLine), lines = ceil_div(cut.filters.most, kLine);
-  const double products = volume(transforms.products()), tiles = volume(layout.tiles);
+  const double products = volume(transforms.products());
+  double tiles = volume(nest.axes[0].outputs.size) / volume(boxes);  // In the average box.
+  for (int a = 0; a < 3; ++a) {
+    const auto& [outputs, slicing] = std::tie(nest.axes[a + 1].outputs, cut.outputs[a + 1]);
+    tiles *= volume(slicing.remainders(outputs),
+                    ceil_div(slicing.longest(outputs), layout.tile_outputs[a]));
+  }
   const Index taps[] = {cut.taps[1].most, cut.taps[2].most, cut.taps[3].most};
   const Index row = min(layout.batch, ceil_div(cut.outputs[3].most, layout.tile_outputs[2]));
   const double far = layout.left.words + layout.right.words + layout.sums.words > kCacheWords
@@ -83,7 +89,8 @@ Cost cost_of(const ConvTask& task, const Cut& cut, bool sums_weights, const Devi
               depth = sums_weights ? layout.tiles : channels;
   const double multiplies =
       products * (by_group ? tiles * 6
-                           : device.tile_cycles(rows, lines * kLine) * volume(depth) +
+                           : device.tile_cycles(rows, lines * kLine) * volume(depth) * tiles /
+                                     volume(layout.tiles) +
                                  volume(lines) * (volume(ceil_div(rows, kTileRows)) * kTileCycles +
                                                   2 * kCallCycles));
   const double pairs = volume(boxes, blocks);

@@ -24,17 +24,27 @@ double dot(const Tensor& a, const std::byte* a_data, const Sizes& a_start, Index
   return sum;
 }
 
-// Calls visit(index) for each index of the tensor's spatial axes, in an index of all its axes.
+// Calls visit(index) for each index of the tensor's axes from 2 up to `end`, in one of all its
+// axes.
 template <class Visit>
-void for_each_position(const Tensor& tensor, Sizes index, const Visit& visit) {
+void for_each_position(const Tensor& tensor, Index end, Sizes index, const Visit& visit) {
   Index count = 1;
-  for (Index axis = 2; axis < tensor.rank(); ++axis) count *= tensor.sizes[axis];
+  for (Index axis = 2; axis < end; ++axis) count *= tensor.sizes[axis];
   for (Index position = 0; position < count; ++position) {
-    for (Index axis = tensor.rank() - 1, rest = position; axis >= 2; --axis) {
+    for (Index axis = end - 1, rest = position; axis >= 2; --axis) {
       index[axis] = take_digit(rest, tensor.sizes[axis]);
     }
     visit(index);
   }
+}
+
+// Calls visit(index) for the start of each row of one channel.
+template <class Visit>
+void for_each_row(const Tensor& tensor, Index channel, const Visit& visit) {
+  Sizes start(tensor.rank());
+  start[1] = channel;
+  for (; start[0] < tensor.sizes[0]; ++start[0])
+    for_each_position(tensor, tensor.rank() - 1, start, visit);
 }
 
 // Each direction is a derivative of Σ narrow[n, k, o] · weight[k, c, t] · wide[n, c, i], where
@@ -54,8 +64,8 @@ class ConvSums {
   double narrow(const Sizes& o) const {
     double sum = 0;
     Sizes i = o;
-    for_each_position(p_.weight, o, [&](Sizes& t) {
-      if (!find_wide(o, t, i)) return;
+    for_each_position(p_.weight, p_.weight.rank(), o, [&](Sizes& t) {
+      if (!find_wide(o, t, i, wide_.rank())) return;
       t[0] = o[1];
       t[1] = 0;
       i[1] = o[1] / filters_ * channels_;
@@ -67,7 +77,7 @@ class ConvSums {
   double wide(const Sizes& i) const {
     double sum = 0;
     Sizes o = i;
-    for_each_position(p_.weight, i, [&](Sizes& t) {
+    for_each_position(p_.weight, p_.weight.rank(), i, [&](Sizes& t) {
       if (!find_narrow(i, t, o)) return;
       t[0] = o[1] = i[1] / channels_ * filters_;
       t[1] = i[1] % channels_;
@@ -79,19 +89,26 @@ class ConvSums {
   double weight(const Sizes& t) const {
     double sum = 0;
     Sizes i = t;
-    i[0] = 0;
     i[1] = t[0] / filters_ * channels_ + t[1];
-    for_each_position(narrow_, t, [&](Sizes& o) {
-      o[0] = 0;
-      o[1] = t[0];
-      if (find_wide(o, t, i)) sum += dot(narrow_, narrow_data_, o, 0, wide_, wide_data_, i, 0);
+    i.back() = 0;
+    const Window& along = p_.windows.back();
+    for_each_row(narrow_, t[0], [&](const Sizes& o) {
+      if (!find_wide(o, t, i, wide_.rank() - 1)) return;
+      i[0] = o[0];
+      const Index narrow_row = narrow_.offset(o), wide_row = wide_.offset(i);
+      for (Index x = 0; x < narrow_.sizes.back(); ++x) {
+        const Index read = x * along.stride + t.back() * along.dilation - along.pad_before;
+        if (read < 0 || read >= wide_.sizes.back()) continue;
+        sum += element(narrow_, narrow_data_, narrow_row + x * narrow_.strides.back()) *
+               element(wide_, wide_data_, wide_row + read * wide_.strides.back());
+      }
     });
     return sum;
   }
 
  private:
-  bool find_wide(const Sizes& o, const Sizes& t, Sizes& i) const {
-    for (Index axis = 2; axis < wide_.rank(); ++axis) {
+  bool find_wide(const Sizes& o, const Sizes& t, Sizes& i, Index end) const {
+    for (Index axis = 2; axis < end; ++axis) {
       const Window& window = p_.windows[axis - 2];
       i[axis] = o[axis] * window.stride + t[axis] * window.dilation - window.pad_before;
       if (i[axis] < 0 || i[axis] >= wide_.sizes[axis]) return false;
@@ -140,10 +157,10 @@ double conv(const ConvProblem& p, const Buffers& data, const Sizes& index) {
 
 double bias_gradient(const ConvProblem& p, const Buffers& data, const Sizes& index) {
   double sum = optional_element(p, data, p.kBiasResidual, index);
-  for_each_position(p.output, p.output.sizes, [&](Sizes& at) {
-    at[1] = index[0];
-    for (at[0] = 0; at[0] < p.batch(); ++at[0]) {
-      sum += element(p.output, data[p.kOutput], p.output.offset(at));
+  for_each_row(p.output, index[0], [&](const Sizes& at) {
+    const Index row = p.output.offset(at);
+    for (Index x = 0; x < p.output.sizes.back(); ++x) {
+      sum += element(p.output, data[p.kOutput], row + x * p.output.strides.back());
     }
   });
   return sum;

@@ -21,11 +21,14 @@ void expect_match_within_the_workspace_limit(const char* device, const char* lin
   EXPECT_LE(plan.configuration().workspace, context.settings().max_workspace);
 
   const reference::TrialData data(problem, 0);
-  plan.run(data.buffers());
+  std::vector<std::byte> workspace(plan.workspace());
+  plan.run(data.buffers(), {workspace.data()});
   EXPECT_TRUE(data.outputs_exactly_written());
   reference::Comparison comparison;
   reference::compare(problem, data.buffers(), 2e7, comparison);
-  EXPECT_LE(comparison.error(), reference::error_bound(dtype(problem)));
+  EXPECT_LE(comparison.error(),
+            reference::error_bound(problem, plan.selection().winner()->solver->family,
+                                   plan.configuration().precision));
 }
 
 TEST_P(Huge, MatchesOnTheCpu) { expect_match_within_the_workspace_limit("cpu", GetParam()); }

@@ -91,12 +91,16 @@ TEST(Selection, AStridedDataGradientMultipliesNoInsertedZero) {
 }
 
 TEST(Selection, DilationDoesNotChangeTheEstimate) {
-  const auto estimate = [](Index gap) {
+  const auto estimate = [](Index gap, const char* solver) {
+    Context context;
+    context.set("solver", solver);
     const std::string line =
         concat("conv input=1x512x4096 weight=512x512x3 pad=", gap, " dilation=", gap);
-    return select_solver(parse_problem(line), Context()).winner()->configuration->seconds;
+    return select_solver(parse_problem(line), context).winner()->configuration->seconds;
   };
-  EXPECT_NEAR(estimate(5) / estimate(1), 1, 0.05);
+  EXPECT_NEAR(estimate(5, "implicit_gemm") / estimate(1, "implicit_gemm"), 1, 0.05);
+  // Winograd gathers each remainder of the dilation apart, which costs a little.
+  EXPECT_NEAR(estimate(5, "winograd") / estimate(1, "winograd"), 1, 0.15);
 }
 
 TEST(Settings, EachPrintsAValueThatReadsBack) {

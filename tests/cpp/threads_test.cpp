@@ -15,6 +15,12 @@ constexpr const char* kThreadedProblems[] = {
     "matmul m=150 n=300 k=700 bias",
     "matmul m=3 n=3000 k=900 layout=nt",
     "conv input=2x70x20x20 weight=50x70x3x3 pad=1",
+    "conv input=2x70x40x40 weight=50x70x3x3 pad=1 bias direction=weight_gradient",
+    "conv input=2x40x40x40 weight=50x40x3x3 stride=2 direction=data_gradient",
+    "conv input=2x40x40x40 weight=50x40x3x3 stride=2 direction=weight_gradient",
+    "conv input=2x72x40x40 weight=72x1x5x5 pad=2 groups=72 bias layout=nhwc",
+    "conv input=2x72x40x40 weight=72x1x5x5 pad=2 groups=72 direction=weight_gradient",
+    "conv input=1x20x9000 weight=20x20x100",
     "attention q=1x300x2x32 kv=1x400x1x32 causal lse",
 };
 
@@ -28,7 +34,8 @@ Plan plan_on(const char* line, Index threads, const cpu::HostPool& pool = {}) {
 
 std::vector<std::byte> result_bits(const Plan& plan) {
   const Data data(plan.problem(), 0);
-  plan.run(data.buffers());
+  std::vector<std::byte> workspace(plan.workspace());
+  plan.run(data.buffers(), {workspace.data()});
   std::vector<std::byte> bits;
   for (size_t slot = 0; slot < kMaxOperands; ++slot) {
     const auto bytes = data.storage(slot);

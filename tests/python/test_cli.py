@@ -55,8 +55,20 @@ def test_a_problem_too_large_for_memory_is_refused_with_its_size():
 
 def test_explain_says_why_the_others_lost():
     output = tilewave("explain", "conv input=1x4x8x8 weight=4x4x3x3").stdout
-    assert "* cpu_implicit_gemm" in output
-    assert "the filter is larger than 1x1" in output
+    lines = {line[4:].split()[0]: line for line in output.splitlines()[2:]}
+    assert list(lines) == [
+        f"cpu_{f}" for f in ("implicit_gemm", "gemm", "direct", "winograd", "fft")
+    ]
+    assert "the filter is larger than 1x1" in lines.pop("cpu_gemm")
+    assert all(" ms, workspace " in line for line in lines.values())
+    assert sum(line.startswith("  * ") for line in lines.values()) == 1
+
+
+def test_run_checks_gradients_and_transposed_layers():
+    layer = "conv input=8x8x30x30 weight=8x8x3x3 stride=2 bias"
+    ways = ["direction=data_gradient", "direction=weight_gradient", "transposed activation=gelu"]
+    result = tilewave("run", "--json", *(f"{layer} {way}" for way in ways))
+    assert [record["ok"] for record in result.records] == [True] * 3
 
 
 def test_without_a_solver_explain_succeeds_and_run_fails():

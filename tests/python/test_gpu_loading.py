@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from emulation import environment
-from support import BUILD, ROOT, python, tilewave
+from support import BUILD, ROOT, python, shared_file, tilewave
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs the emulator")
 
@@ -131,3 +131,16 @@ print(json.dumps([*{{line[line.index("/"):-1] for line in mapped}}]))"""
     assert runtimes("", VIRTUAL_ENV="", CONDA_PREFIX="") == [str(system.resolve())]
     assert runtimes("", VIRTUAL_ENV=active) == [str(wheel)]
     assert runtimes(f"ctypes.CDLL({str(private)!r})", VIRTUAL_ENV=active) == [str(private)]
+
+
+@pytest.mark.parametrize("architecture", ["", "gfx1151", "gfx1201", "gfx942"])
+@pytest.mark.parametrize("limit", [256 << 20, 0])
+def test_every_published_float_command_has_a_solver(architecture, limit):
+    needs_targets(*filter(None, [architecture]))
+    path = shared_file("problems/miopen-commands.txt")
+    result = tilewave(
+        "explain", "--json", f"--max_workspace={limit}", path, env=environment(architecture)
+    )
+    records = [record for record in result.records if record["dtype"] in ("f32", "f16", "bf16")]
+    assert {record["device"] for record in records} == {"gpu:0" if architecture else "cpu"}
+    assert [r["problem"] for r in records if not r["solver"] or r["workspace"] > limit] == []

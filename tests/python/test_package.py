@@ -131,3 +131,9 @@ if os.fork() == 0:
     os._exit(0 if tilewave.matmul(a, a)[399, 399].item() == 400 else 1)
 print(os.wait()[1])"""
     assert python(program, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}).split() == ["0", "0"]
+
+
+@pytest.mark.parametrize(("function", "name"), [(tw.conv2d, "weight"), (tw.matmul, "other")])
+def test_a_missing_operand_is_named(function, name):
+    with pytest.raises(TypeError, match=f"{name}: is NoneType"):
+        function(randn(1, 1, 4, 4), None)

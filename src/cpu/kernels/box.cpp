@@ -3,8 +3,6 @@
 namespace tw::cpu::TW_ISA {
 namespace {
 
-TW_INLINE Index magnitude(Index x) { return x < 0 ? -x : x; }
-
 bool continues(const Extent& inner, const Extent& outer, Role role) {
   const Index size = inner.loop.size;
   const Offsets &small = inner.loop.step, &large = outer.loop.step;

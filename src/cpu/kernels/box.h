@@ -6,6 +6,8 @@
 
 namespace tw::cpu::TW_ISA {
 
+TW_INLINE Index magnitude(Index x) { return x < 0 ? -x : x; }
+
 // A loop over a tensor, and how far each step moves in the buffer.
 struct Extent {
   Loop loop;
@@ -66,6 +68,11 @@ struct TermOrder {
   // Completes a box of weights, whose words count from `first`.
   Box& add_terms(Box& box, const Correlation& nest) const;
 
+  Index place(Index channel, const Index* taps) const {
+    return first + channel * channel_step + taps[1] * tap_steps[1] + taps[2] * tap_steps[2] +
+           taps[3] * tap_steps[3];
+  }
+
   // Calls visit(place, channel, taps) for each term.
   template <class Visit>
   void for_each(const Correlation& nest, const Visit& visit) const {
@@ -73,9 +80,7 @@ struct TermOrder {
     for (taps[1] = 0; taps[1] < nest.axes[1].taps.size; ++taps[1]) {
       for (taps[2] = 0; taps[2] < nest.axes[2].taps.size; ++taps[2]) {
         for (taps[3] = 0; taps[3] < nest.axes[3].taps.size; ++taps[3]) {
-          const Index place =
-              first + taps[1] * tap_steps[1] + taps[2] * tap_steps[2] + taps[3] * tap_steps[3];
-          for (Index c = 0; c < nest.channels.size; ++c) visit(place + c * channel_step, c, taps);
+          for (Index c = 0; c < nest.channels.size; ++c) visit(place(c, taps), c, taps);
         }
       }
     }

@@ -22,11 +22,12 @@ class ResultRows {
       Offsets at = nest_.origin, step{.addend = addend_stride};
       at.advance(nest_.filters.step, filter);
       at.*role_ += results[first];
-      at.addend += addends[first];
+      if (task_.addend) at.addend += addends[first];
       step.*role_ = stride;
       body(first, count, result_at(task_, role_, at, step, nest_.filters.step));
     };
     for_each_run(results, rows, [&](Index first, Index count, Index stride) {
+      if (!task_.addend) return give(first, count, stride, 0);
       for_each_run(addends + first, count, [&](Index skipped, Index length, Index addend_stride) {
         give(first + skipped, length, stride, addend_stride);
       });
@@ -75,7 +76,8 @@ class ForwardOperands : public ResultRows {
     buffers.output_offsets[0] = buffers.addend_offsets[0] = 0;
     for (Index a = kSlidingAxes - 1, pixels = 1; a >= 0; --a) {
       const Loop& outputs = box.axes[a].outputs;
-      add_outer_axis(buffers.addend_offsets, pixels, outputs.size, outputs.step.addend);
+      if (task.addend)
+        add_outer_axis(buffers.addend_offsets, pixels, outputs.size, outputs.step.addend);
       pixels = add_outer_axis(buffers.output_offsets, pixels, outputs.size, outputs.step.output);
     }
   }

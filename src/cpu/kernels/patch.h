@@ -40,11 +40,11 @@ struct Patch {
     }
   }
 
-  // Lists where each output's window starts, for the axes up to `last`.
-  Index list_windows(const Correlation& nest, std::int32_t* offsets, Index count = 1,
-                     int last = kSlidingAxes - 1) const {
+  // Lists where each output's window starts, and counts them.
+  Index list_windows(const Correlation& nest, std::int32_t* offsets) const {
     offsets[0] = 0;
-    for (int a = last; a >= 0; --a) {
+    Index count = 1;
+    for (int a = kSlidingAxes - 1; a >= 0; --a) {
       count = add_outer_axis(offsets, count, nest.axes[a].outputs.size, axes[a].output_step);
     }
     return count;

@@ -33,16 +33,12 @@ struct Lines {
     first += stride;
     --runs;
   }
-  TW_INLINE void fetch_all() {
-    while (runs > 0) fetch_one();
-  }
 };
 
 // Trivial, so that it can live in a thread's buffer: clear() it before use.
 class PrefetchQueue {
  public:
-  void clear() { count_ = next_ = run_ = done_ = lines_ = 0; }
-  Index lines() const { return lines_; }  // About how many were added.
+  void clear() { count_ = next_ = run_ = done_ = lines_ = line_ = end_ = 0; }
   bool empty() const { return next_ == count_; }
 
   template <class Byte>
@@ -73,6 +69,26 @@ class PrefetchQueue {
     return lines;
   }
 
+  // For tiles too short for take(): after pace(n), n calls of fetch_share() fetch all that is
+  // queued.
+  void pace(Index calls) { share_ = ceil_div(lines_, calls); }
+  TW_INLINE void fetch_share() {
+    std::uintptr_t line = line_;
+    for (Index left = share_; left > 0; --left, line += kLineBytes) {
+      if (line >= end_) [[unlikely]] {
+        if (empty()) break;
+        const Runs& runs = queue_[next_];
+        const std::uintptr_t start = runs.start + run_ * runs.stride;
+        line = start - start % kLineBytes;
+        end_ = start + runs.last_byte + 1;
+        run_ = run_ + 1 < runs.count ? run_ + 1 : 0;
+        next_ += run_ == 0 ? 1 : 0;
+      }
+      prefetch<2>(line);
+    }
+    line_ = line;
+  }
+
  private:
   static constexpr Index kCapacity = 512;
 
@@ -90,13 +106,14 @@ class PrefetchQueue {
       runs = {start, 1, 0, (count - 1) * stride + runs.last_byte};
     }
 
-    lines_ += runs.count * (runs.last_byte / kLineBytes + 2);
+    lines_ += runs.count * ((Index(start % kLineBytes) + runs.last_byte) / kLineBytes + 1);
     queue_[count_++] = runs;
   }
 
   Runs queue_[kCapacity];
-  Index count_, next_, lines_;
-  Index run_, done_;  // Within queue_[next_].
+  Index count_, next_, lines_, share_;
+  std::uintptr_t line_, end_;  // Of the run that fetch_share() is in.
+  Index run_, done_;           // Within queue_[next_].
 };
 
 }  // namespace tw::cpu::TW_ISA

@@ -59,7 +59,8 @@ TW_INLINE void from_points(const Vec* x, float* to, Index step) {
 template <Map Which, int Points, int Length>
 void apply_matrix(const AxisMap& /*map*/, const Walk& given) {
   static constexpr const winograd::Matrix& kM = kMatrix<Which, Points, Length>;
-  const Walk walk = given;
+
+  const Walk walk = given;  // In registers, where no store can change it.
   for (Index i = 0; i < walk.count; ++i) {
     unroll<kLine / kLanes>([&](auto vector) TW_INLINE_LAMBDA {
       Vec x[kM.columns];
@@ -102,7 +103,7 @@ AxisMap winograd_map(Map map, Index points, Index length) {
 
 NestedMap::NestedMap(Map map, const Transforms& transforms, const Index (&lengths)[3],
                      FourierBuffers& fourier, float* between_axes, Index batch)
-    : between_axes_(between_axes), batch_(batch) {
+    : to_products_(map != Map::kEvaluateTransposed), between_axes_(between_axes), batch_(batch) {
   for (int a = 0; a < 3; ++a) {
     const Index points = transforms.points[a];
     if (points == 1) continue;
@@ -122,8 +123,9 @@ void NestedMap::apply(TileGrid from, TileGrid to, Index tiles) const {
   }
 }
 
-// Maps the outermost axis that is left, and then the rest of each slice that this gives.
-// NOLINTNEXTLINE(misc-no-recursion): at most three deep.
+// The outermost axis that is left goes first on the way to the products, and last on the way back,
+// so that they are visited in their order in memory. NOLINTNEXTLINE(misc-no-recursion): at most
+// three deep.
 void NestedMap::apply_from(int level, const TileGrid& from, const TileGrid& to, Index tiles,
                            float* room) const {
   const AxisMap& map = maps_[level];
@@ -132,24 +134,40 @@ void NestedMap::apply_from(int level, const TileGrid& from, const TileGrid& to, 
     return map.apply(
         map, {from.data, from.steps[axis], from.next, to.data, to.steps[axis], to.next, tiles});
   }
-  const bool two_left = level + 2 < levels_;
+  // In `room`, this axis has its products, and the others have their points.
+  const auto points = [&](int other) {
+    return to_products_ ? maps_[other].inputs : maps_[other].outputs;
+  };
   const int middle = axes_[level + 1], inner = axes_[levels_ - 1];
-  const Index rows = two_left ? maps_[level + 1].inputs : 1, columns = maps_[levels_ - 1].inputs;
-  TileGrid slice{room, {}, kLine};
-  slice.steps[middle] = columns * tiles * kLine;
-  slice.steps[inner] = tiles * kLine;
-  const Index slice_words = rows * columns * tiles * kLine | kLine;
-  for (Index row = 0; row < rows; ++row) {
-    for (Index column = 0; column < columns; ++column) {
-      map.apply(map, {from.data + row * from.steps[middle] + column * from.steps[inner],
-                      from.steps[axis], from.next, room + (row * columns + column) * tiles * kLine,
-                      slice_words, kLine, tiles});
+  const Index products = to_products_ ? map.outputs : map.inputs;
+  const Index rows = level + 2 < levels_ ? points(level + 1) : 1, columns = points(levels_ - 1);
+  TileGrid between{room, {}, kLine};
+  between.steps[middle] = columns * tiles * kLine;
+  between.steps[inner] = tiles * kLine;
+  between.steps[axis] = rows * columns * tiles * kLine | kLine;
+
+  const auto map_this_axis = [&](const TileGrid& in, const TileGrid& out) TW_INLINE_LAMBDA {
+    for (Index row = 0; row < rows; ++row) {
+      Walk walk{in.data + row * in.steps[middle],
+                in.steps[axis],
+                in.next,
+                out.data + row * out.steps[middle],
+                out.steps[axis],
+                out.next,
+                tiles};
+      for (Index column = 0; column < columns; ++column) {
+        map.apply(map, walk);
+        walk.from += in.steps[inner];
+        walk.to += out.steps[inner];
+      }
     }
+  };
+  if (to_products_) map_this_axis(from, between);
+  TileGrid in = to_products_ ? between : from, out = to_products_ ? to : between;
+  for (Index i = 0; i < products; ++i, in.data += in.steps[axis], out.data += out.steps[axis]) {
+    apply_from(level + 1, in, out, tiles, room + products * between.steps[axis]);
   }
-  TileGrid part = to;
-  for (Index i = 0; i < map.outputs; ++i, slice.data += slice_words, part.data += to.steps[axis]) {
-    apply_from(level + 1, slice, part, tiles, room + map.outputs * slice_words);
-  }
+  if (!to_products_) map_this_axis(between, to);
 }
 
 }  // namespace tw::cpu::TW_ISA

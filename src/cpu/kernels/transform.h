@@ -72,6 +72,7 @@ class NestedMap {
 
   AxisMap maps_[3] = {};
   int axes_[3] = {}, levels_ = 0;
+  bool to_products_;
   float* between_axes_;
   Index batch_;
 };

@@ -177,13 +177,19 @@ class Transformed {
     if (block.empty() || block.taps() == 0) return 0;
     const TiledBox tiled(block, layout_, taps_);
     const Loop lanes = input_lanes(block);
-    Patch patch(block, kLine);
-    bool has_gaps = patch.has_padding || tiled.ragged || lanes.size < kLine;
-    for (int a = 0; a < kSlidingAxes; ++a) {
-      patch.axes[a] = {block.axes[a], true, tiled.steps[a]};
-      has_gaps |= block.axes[a].taps.size != cut_.taps[a].most;
+    // A short block of taps reads as far as a whole one, so that a tile is the same in any box. A
+    // weight gradient's boxes never change.
+    for (int a = 1; a < kSlidingAxes && !sums_weights_; ++a) {
+      if (block.axes[a].taps.size == cut_.taps[a].most) continue;
+      block.axes[a].taps.size = cut_.taps[a].most;
+      block.axes[a].dilation = task_.nest.axes[a].dilation * cut_.taps[a].gap;
     }
-    if (has_gaps) clear(staging_, tiled.words);
+    Patch patch(block, kLine);
+    for (int a = 0; a < kSlidingAxes; ++a) patch.axes[a] = {block.axes[a], true, tiled.steps[a]};
+    if (patch.has_padding || tiled.ragged || lanes.size < kLine ||
+        block.taps() != cut_.block_taps()) {
+      clear(staging_, tiled.words);
+    }
     const Offsets origin = block.origin;
     for (Index line = 0; line * kLine < lanes.size; ++line) {
       Loop some = lanes;

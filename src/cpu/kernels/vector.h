@@ -62,6 +62,14 @@ TW_INLINE void store(float* to, Vec x) {
   *reinterpret_cast<Unaligned*>(to) = x;
 }
 
+// Stops the compiler from loading x again for each use.
+TW_INLINE Vec in_register(Vec x) {
+#ifdef __AVX__
+  if constexpr (sizeof x <= __BIGGEST_ALIGNMENT__) asm("" : "+v"(x));
+#endif
+  return x;
+}
+
 // Ignores a NaN in `a`.
 TW_INLINE Vec maximum(Vec a, Vec b) { return a > b ? a : b; }
 
