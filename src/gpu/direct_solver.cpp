@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "core/conv_families.h"
 #include "core/text.h"
 #include "gpu/grid.h"
 #include "gpu/kernels/direct_arguments.h"
@@ -12,20 +13,18 @@
 namespace tw::gpu {
 namespace {
 
-constexpr Index kThin = 4;  // Channels or filters in a group.
-constexpr Index kLineBytes = 64, kStripRuns = 4, kLeastSplitSteps = 2;
-constexpr Index kResidentThreads = 2048;  // On a compute unit.
-constexpr std::string_view kUnitNames[] = {"single", "four_filters", "eight_filters", "group_chunk",
-                                           "channel_chunk"};
+constexpr Index kStripRuns = 8, kLeastSplitSteps = 2;
+constexpr Index kResidentThreads = 1024;  // On a compute unit.
+constexpr std::string_view kUnitNames[] = {"single",        "long_single", "four_filters",
+                                           "eight_filters", "group_chunk", "channel_chunk"};
 
-// A thread's instructions, for the estimate: to find a run, for a step's loops, for a load and for
-// a result. A wave's load also takes a cycle for each line that it touches.
-constexpr double kLocating = 250, kLooping = 20, kLoading = 6, kStoring = 8, kWaveLanes = 32;
+// For the estimate: a thread's instructions to find a strip, start a step and store a result.
+constexpr double kLocating = 500, kLooping = 30, kStoring = 16;
 
-using Tensor = Index Offsets::*;
+using Member = Index Offsets::*;  // Names one of a nest's tensors.
 
 // Whether a unit's elements along `across` are whole aligned chunks of the tensor.
-bool lies_in_chunks(const Correlation& nest, Tensor tensor, const Loop& across, Index count) {
+bool lies_in_chunks(const Correlation& nest, Member tensor, const Loop& across, Index count) {
   bool aligned = across.step.*tensor == size_of(nest.dtype) && across.size % count == 0 &&
                  in_chunks(count * size_of(nest.dtype));
   for (const Loop* loop : {&nest.groups, &nest.filters, &nest.channels, nest.phases,
@@ -55,7 +54,7 @@ class DirectPlan {
  public:
   DirectPlan(const Lowering& lowering, const Correlation& part, Unit unit, const Device& device,
              const Allowance& allowance)
-      : slots_(lowering.slots),
+      : tensors_(lowering.slots),
         origin_(part.origin),
         sums_weights_(lowering.sums_weights),
         unit_(unit),
@@ -65,14 +64,16 @@ class DirectPlan {
   }
 
   const Grid& grid() const { return grid_; }
+  // Of all the threads that have work.
+  double instructions() const { return instructions_; }
   std::string_view name() const { return kUnitNames[static_cast<int>(unit_)]; }
 
   bool suits(const Buffers& buffers) const {
     const auto aligned = [&](int slot, Index origin) {
       return in_chunks(address(buffer_at(buffers, slot, origin)));
     };
-    return (!loads_input_chunks() || aligned(slots_.input, origin_.input)) &&
-           (!loads_output_chunks() || aligned(slots_.output, origin_.output));
+    return (!loads_input_chunks() || aligned(tensors_.input, origin_.input)) &&
+           (!loads_output_chunks() || aligned(tensors_.output, origin_.output));
   }
 
   bool loads_chunks() const { return loads_input_chunks() || loads_output_chunks(); }
@@ -86,7 +87,7 @@ class DirectPlan {
 
   void run(const Buffers& buffers, const Queue& queue) const {
     DirectArguments a = a_;
-    bind(a.nest, origin_, slots_, buffers);
+    bind(a.nest, origin_, tensors_, buffers);
     a.output_in_chunks &= in_chunks(a.nest.output);
     a.addend_in_chunks &= in_chunks(a.nest.addend);
     grid_.run(a.pass, queue);
@@ -97,31 +98,26 @@ class DirectPlan {
   bool loads_output_chunks() const {
     return sums_weights_ && (unit_ == Unit::group_chunk || unit_ == Unit::eight_filters);
   }
-  bool outputs_in_chunks(const Correlation& part, Tensor tensor) const {
+  bool outputs_in_chunks(const Correlation& part, Member tensor) const {
     return lies_in_chunks(part, tensor, shape_.groups > 1 ? part.groups : part.filters,
                           shape_.outputs());
   }
 
-  // A load's instructions and cycles, if neighbouring lanes are this many bytes apart.
-  static double load_cost(double spacing) {
-    return kLoading + kWaveLanes * std::min(std::abs(spacing) / kLineBytes, 1.0);
-  }
-
-  // Makes the last axis the one along which sliding saves the most. Lanes then lie along the
-  // innermost of the others, unless that would spread them over more lines.
+  // Moves the axis along which sliding is cheapest to the end, and returns the cost of a load.
+  // Sliding along the innermost axis spreads neighbouring workers over more lines.
   double choose_axis(const Correlation& part) {
     double least = 0, best_load = 0;
     int best = 0;
     for (int i = kSlidingAxes - 1; i > 0; --i) {
       const SlidingAxis &axis = part.axes[i], &inner = part.axes[kSlidingAxes - 1];
       if (best != 0 && axis.outputs.size < 2) continue;
-      const TiledAxis cuts = in_plain_blocks(axis, shape_.run, kBlockTaps);
+      const TiledAxis cuts = in_plain_blocks(axis, shape_.run, shape_.taps);
       const Index run = &axis == &inner && cuts.outputs.gap == 1 ? shape_.run : 1;
-      const double load = load_cost(a_.slots_inner && slots_spread_inputs(part)
-                                        ? volume(shape_.inputs(), size_of(part.dtype))
-                                        : volume(run, inner.stride, inner.input_stride));
+      const double load = access_instructions(a_.slots_inner && slots_spread_inputs(part)
+                                                  ? volume(shape_.inputs(), size_of(part.dtype))
+                                                  : volume(run, inner.stride, inner.input_stride));
       const double loads =
-          volume(cuts.taps.residues.value, shape_.run - 1) + volume(cuts.taps.count(), kBlockTaps);
+          volume(cuts.taps.residues.value, shape_.run - 1) + volume(cuts.taps.count(), shape_.taps);
       const double cost = (load * loads / volume(axis.taps.size) + shape_.run * shape_.weights()) *
                           volume(cuts.outputs.count()) / volume(axis.outputs.size);
       if (best != 0 && cost >= least) continue;
@@ -131,9 +127,15 @@ class DirectPlan {
     }
     TiledAxis* axes = a_.nest.axes;
     std::rotate(axes + best, axes + best + 1, axes + kSlidingAxes);
-    axes[3] = in_plain_blocks(part.axes[best], shape_.run, kBlockTaps);
+    axes[3] = in_plain_blocks(part.axes[best], shape_.run, shape_.taps);
     a_.strips_inner = best == kSlidingAxes - 1;
     return best_load;
+  }
+
+  Index count_tap_blocks() const {
+    Index blocks = 1;
+    for (const TiledAxis& axis : a_.nest.axes) blocks *= axis.taps.count();
+    return blocks;
   }
 
   Index count_strips() const {
@@ -164,7 +166,7 @@ class DirectPlan {
   void seat_threads() {
     const Index unit_bytes = max(shape_.inputs(), shape_.outputs()) * size_of(a_.nest.dtype);
     const Index across = a_.slots_inner ? (sums_weights_ ? 1 : 4) * kLineBytes / unit_bytes : 1;
-    const Index room = sums_weights_ ? kThreads : kStagedWeights / (kBlockTaps * shape_.weights());
+    const Index room = sums_weights_ ? kThreads : kStagedWeights / (shape_.taps * shape_.weights());
     const Index slots = slots_share_unit()
                             ? even_block(a_.nest.channels.count(), kLineBytes / kChunkBytes)
                             : even_block(a_.units, min(max(across, kThreads / a_.strips), room));
@@ -187,71 +189,74 @@ class DirectPlan {
     a_.addend_in_chunks = outputs_in_chunks(part, &Offsets::addend);
     const double load = choose_axis(part);
 
-    Index tap_blocks = 1;
-    for (const TiledAxis& axis : nest.axes) tap_blocks *= axis.taps.count();
     a_.units = nest.groups.count() * nest.filters.count() *
-               (sums_weights_ ? nest.channels.count() * tap_blocks : part.phase_count());
+               (sums_weights_ ? nest.channels.count() * count_tap_blocks() : part.phase_count());
     lengthen_strips(device);
     seat_threads();
 
-    const TiledAxis& last = nest.axes[3];
-    const Index strip_blocks = ceil_div(a_.strips, a_.workers);
     const std::string_view op = sums_weights_ ? "direct_weights" : "direct";
     Work work{.op = op,
               .kernel = concat("tw_", op, "_", tw::name(part.dtype), "_", name()),
               .dtype = part.dtype,
-              .tiles = a_.unit_blocks.value,
               .bytes = tensor_bytes(part),
               .multiplier = Multiplier::kFma};
-    double instructions = 0;
-    if (sums_weights_) {
-      work.steps = strip_blocks;
-      work.partial_bytes = Index{4} * kBlockTaps * shape_.weights() * a_.slots;
-      const Index loads = 1 + (loads_output_chunks() ? 1 : shape_.outputs());
-      instructions = kLocating + volume(last.outputs.block) *
-                                     (volume(loads) * load + kBlockTaps * shape_.weights());
-    } else {
-      work.tiles *= strip_blocks;
-      work.steps = tap_blocks * ceil_div(nest.channels.count(), slots_share_unit() ? a_.slots : 1);
-      const double loads = kBlockTaps + (shape_.run - 1) / volume(last.taps.blocks.value);
-      const double taps = volume(last.taps.size) / volume(last.taps.count());
-      const double stores = a_.output_in_chunks ? 1 : shape_.outputs();
-      const double runs = volume(last.outputs.block / shape_.run);
-      instructions = runs * (kLooping + loads * load + taps * shape_.run * shape_.weights()) +
-                     (kLocating + runs * shape_.run * stores * kStoring) / volume(work.steps);
-    }
+    sums_weights_ ? count_weight_work(work, load) : count_output_work(work, load);
     a_.steps = work.steps;
-    work.step_flops = 2 * kThreads * instructions;
     const Index splits = sums_weights_ ? useful_splits(device, work, kLeastSplitSteps) : 1;
     return {device, std::move(work), splits, allowance.max_workspace};
   }
 
-  Slots slots_;
+  void count_weight_work(Work& work, double load) {
+    work.tiles = a_.unit_blocks.value;
+    work.steps = ceil_div(a_.strips, a_.workers);
+    work.partial_bytes = Index{4} * shape_.taps * shape_.weights() * a_.slots;
+    const double loads = 1 + (loads_output_chunks() ? 1 : shape_.outputs());
+    const double each_step = kLocating + volume(a_.nest.axes[3].outputs.block) *
+                                             (loads * load + shape_.taps * shape_.weights());
+    work.step_flops = 2 * kThreads * each_step;
+    instructions_ = each_step * volume(a_.units, a_.strips);
+  }
+
+  void count_output_work(Work& work, double load) {
+    const TiledAxis& last = a_.nest.axes[3];
+    const Index sharing = slots_share_unit() ? a_.slots : 1;
+    work.tiles = a_.unit_blocks.value * ceil_div(a_.strips, a_.workers);
+    work.steps = count_tap_blocks() * ceil_div(a_.nest.channels.count(), sharing);
+    const double loads = shape_.taps + (shape_.run - 1) / volume(last.taps.blocks.value);
+    const double taps = volume(last.taps.size) / volume(last.taps.count());
+    const double stores = a_.output_in_chunks ? 1 : shape_.outputs();
+    const double pixels = volume(last.outputs.block);
+    const double each_step =
+        pixels * ((kLooping + loads * load) / shape_.run + taps * shape_.weights()) +
+        (kLocating + pixels * stores * kStoring) / volume(work.steps);
+    work.step_flops = 2 * kThreads * each_step;
+    instructions_ = each_step * volume(a_.units, a_.strips, work.steps, sharing);
+  }
+
+  Slots tensors_;
   Offsets origin_;
   bool sums_weights_;
   Unit unit_;
   UnitShape shape_;
   DirectArguments a_;
+  double instructions_ = 0;
   Grid grid_;
 };
 
 }  // namespace
 
 Offer direct_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance) {
-  if (min(conv.group_inputs(), conv.group_outputs()) > kThin) {
-    return Offer::refuse(concat("needs a group of at most ", kThin, " channels or filters, not ",
-                                conv.group_inputs(), " and ", conv.group_outputs()));
-  }
+  if (auto reason = why_not_direct(conv); !reason.empty()) return Offer::refuse(reason);
   const Lowering lowering(conv);
   std::string_view name = kUnitNames[0];
   const auto plan_part = [&](const Correlation& part) {
     DirectPlan best(lowering, part, Unit::single, device, allowance), any = best;
-    for (const Unit unit :
-         {Unit::four_filters, Unit::eight_filters, Unit::group_chunk, Unit::channel_chunk}) {
+    for (const Unit unit : {Unit::long_single, Unit::four_filters, Unit::eight_filters,
+                            Unit::group_chunk, Unit::channel_chunk}) {
       const DirectPlan plan(lowering, part, unit, device, allowance);
       if (!plan.suits(part)) continue;
-      if (plan.grid().seconds() < best.grid().seconds()) best = plan;
-      if (plan.grid().seconds() < any.grid().seconds() && !plan.loads_chunks()) any = plan;
+      if (plan.instructions() < best.instructions()) best = plan;
+      if (plan.instructions() < any.instructions() && !plan.loads_chunks()) any = plan;
     }
     name = best.name();
     return configure(name, DType::kF32, best, any);

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/conv_families.h"
 #include "gpu/grid.h"
 #include "gpu/solvers.h"
 #include "gpu/transforms.h"
@@ -20,7 +21,7 @@ constexpr Index kMostTurns = 8;
 
 // For one pair.
 double transform_instructions(Index points) {
-  return 11 * volume(std::countr_zero(static_cast<std::uint64_t>(points)));
+  return 14 * volume(std::countr_zero(static_cast<std::uint64_t>(points)));
 }
 
 // The sizes of the products at one point of the spectrum.
@@ -111,14 +112,17 @@ Configuration fused_plan(const Lowering& lowering, const Correlation& part, cons
   a.steps = sums_tiles ? tiling.tiles() : tiling.terms();
 
   const double pairs = volume(a.points << a.seating.lane_bits());
-  const double transform =
-      kThreads * kBoxInstructions + pairs * (kPairInstructions + transform_instructions(a.points));
+  const auto transform = [&](Side side) {
+    return tiling.carrying_instructions(side, a.seating) + pairs * transform_instructions(a.points);
+  };
+  const double each_turn = transform(Side::inputs) + transform(tiling.unknown()) / volume(a.steps);
   const auto work_for = [&](Index turns) {
     return Work{.op = "fft",
                 .kernel = "tw_fft_fused",
                 .tiles = a.column_blocks.value * ceil_div(a.row_blocks.value, turns),
                 .steps = a.steps,
-                .step_flops = 2 * transform * (1 + volume(turns) * (1 + 1 / volume(a.steps))),
+                .step_flops = 2 * (transform(tiling.known()) + volume(turns) * each_turn),
+                .efficiency = kTransformEfficiency,
                 .partial_bytes = Index{8} * kTilePairs,
                 .partial_share = pairs / kTilePairs,
                 .bytes = tensor_bytes(part),
@@ -137,10 +141,7 @@ Configuration fused_plan(const Lowering& lowering, const Correlation& part, cons
 }  // namespace
 
 Offer fft_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance) {
-  if (std::all_of(conv.weight.sizes.begin() + 2, conv.weight.sizes.end(),
-                  [](Index taps) { return taps == 1; })) {
-    return Offer::refuse("needs a filter of more than one tap");
-  }
+  if (auto reason = why_not_fft(conv); !reason.empty()) return Offer::refuse(reason);
   const Lowering lowering(conv);
   std::string name = "fused";
   // Wherever one of the two forms is good, the other is far behind.

@@ -1,5 +1,7 @@
 #include "gpu/tiling.h"
 
+#include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -8,6 +10,15 @@
 #include "gpu/plans.h"
 
 namespace tw::gpu {
+
+namespace {
+
+// Unsigned, since an offset far into the padding may wrap.
+Address input_offset(const auto& axis, Index inputs) {
+  return static_cast<Address>(inputs) * axis.input_stride;
+}
+
+}  // namespace
 
 Cut cut(const Loop& loop, Index block, Index gap) {
   gap = clamp(loop.size, 1, gap);
@@ -25,6 +36,8 @@ TiledAxis in_plain_blocks(const SlidingAxis& axis, Index outputs, Index taps) {
                  .stride = axis.stride,
                  .dilation = axis.dilation,
                  .first_input = axis.first_input};
+  cuts.outputs.step.input = static_cast<Index>(input_offset(axis, axis.stride));
+  cuts.taps.step.input = static_cast<Index>(input_offset(axis, axis.dilation));
   if (min(outputs, residue_size(cuts.outputs)) > 1) {
     cuts.input_gap = cuts.outputs.gap * axis.stride;
   } else if (min(taps, residue_size(cuts.taps)) > 1) {
@@ -47,6 +60,7 @@ TiledNest tiled(const Correlation& nest) {
 
 void bind(TiledNest& nest, const Offsets& origin, const Slots& slots, const Buffers& buffers) {
   nest.input = address(buffer_at(buffers, slots.input, origin.input));
+  for (const TiledAxis& axis : nest.axes) nest.input += input_offset(axis, axis.first_input);
   nest.weight = address(buffer_at(buffers, slots.weight, origin.weight));
   nest.output = address(buffer_at(buffers, slots.output, origin.output));
   nest.bias = address(buffer_at(buffers, slots.bias, origin.bias));
@@ -59,6 +73,12 @@ double tensor_bytes(const Correlation& nest) {
   const double each_filter = volume(nest.pixels()) + volume(nest.channels.size, nest.taps());
   return volume(nest.groups.size, size_of(nest.dtype)) *
          (inputs + volume(nest.filters.size, nest.phase_count()) * each_filter);
+}
+
+// It takes a few instructions to check an address, and a cycle for each line that a wave touches.
+double access_instructions(double spacing) {
+  constexpr double kAddressing = 6, kWaveLanes = 32;
+  return kAddressing + kWaveLanes * std::min(std::abs(spacing) / kLineBytes, 1.0);
 }
 
 std::optional<Configuration> plan_parts(std::string name, const Lowering& lowering,
@@ -76,7 +96,7 @@ std::optional<Configuration> plan_parts(std::string name, const Lowering& loweri
   if (lowering.bias_gradient) {
     steps.push_back(fastest(bias_gradient_plans(lowering, device, allowance)));
   }
-  return in_order(std::move(name), std::move(steps));
+  return chained(std::move(name), std::move(steps));
 }
 
 }  // namespace tw::gpu

@@ -30,6 +30,12 @@ void bind(TiledNest& nest, const Offsets& origin, const Slots& slots, const Buff
 // The bytes of the nest's three tensors, which any method must move.
 double tensor_bytes(const Correlation& nest);
 
+constexpr Index kLineBytes = 64;
+
+// For the estimates: the cost of one load or store, if neighbouring lanes are this many bytes
+// apart.
+double access_instructions(double spacing);
+
 using PartPlanner = std::function<std::optional<Configuration>(const Correlation&)>;
 
 // The planner is shown the parts that have something to multiply. The general kernels do the rest,

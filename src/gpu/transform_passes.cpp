@@ -97,14 +97,18 @@ class Transform {
 
     double elements = volume(size.groups, a_.chunk_rows, a_.chunk_columns, 2);
     for (int i = 0; i < kBoxAxes; ++i) elements *= volume(tiling.extent(side, i));
-    const double pairs = volume(a_.points << a_.seating.lane_bits());
+    const double store = access_instructions(
+        std::max(volume(kLineBytes >> a_.seating.column_bits), volume(2 * element)));
+    const double instructions =
+        tiling.carrying_instructions(side, a_.seating) +
+        volume(a_.points << a_.seating.lane_bits()) * (method.instructions + store);
     const Work work{
         .op = method.op,
         .kernel = concat("tw_", method.op, side == tiling.unknown() ? "_inverse" : "_forward"),
         .tiles = size.groups * a_.row_blocks.value * a_.column_blocks.value,
         .steps = 1,
-        .step_flops =
-            2 * (kThreads * kBoxInstructions + pairs * (kPairInstructions + method.instructions)),
+        .step_flops = 2 * instructions,
+        .efficiency = kTransformEfficiency,
         .bytes = volume(bytes_) + elements * volume(size_of(a_.nest.dtype)),
         .multiplier = Multiplier::kFma};
     return {device, work, 1};

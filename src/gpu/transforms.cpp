@@ -69,15 +69,15 @@ BoxLayout Tiling::box(Side side) const {
                        : side == Side::taps ? own.step.weight
                                             : own.step.output;
     box.axes[i] = {.extent = small_divisor(extent(side, i)),
-                   .gap = gap,
-                   .size = static_cast<Address>(inputs ? axis.inputs : own.size),
+                   .gap = divisor(static_cast<Index>(gap)),
+                   .size = inputs ? axis.inputs : own.size,
                    .step = gap * step,
                    .addend_step = gap * own.step.addend};
   }
   if (complex_) {
     const BoxLayout::Axis& last = box.axes[kBoxAxes - 1];
     const Index half = sides_.back().outputs;
-    box.second_shift = half * last.gap;
+    box.second_shift = static_cast<int>(half);
     box.second_step = half * last.step;
     box.second_addend_step = half * last.addend_step;
   } else {
@@ -91,15 +91,18 @@ BoxLayout Tiling::box(Side side) const {
   return box;
 }
 
-// Neighbouring threads take whatever lies closest together in the tensor.
-Seating Tiling::seating(Side side, Index rows, Index columns) const {
+bool Tiling::is_channels_last(Side side) const {
   const Cut& own = side == Side::outputs ? nest_.filters : nest_.channels;
   const Offsets& across = (own.size > 1 ? own : nest_.groups).step;
   const TiledAxis& last = nest_.axes[kSlidingAxes - 1];
-  const bool channels_last =
-      side == Side::inputs ? std::abs(across.input) < std::abs(last.input_stride)
-      : side == Side::taps ? std::abs(across.weight) <= std::abs(last.taps.step.weight)
-                           : std::abs(across.output) < std::abs(last.outputs.step.output);
+  return side == Side::inputs ? std::abs(across.input) < std::abs(last.input_stride)
+         : side == Side::taps ? std::abs(across.weight) <= std::abs(last.taps.step.weight)
+                              : std::abs(across.output) < std::abs(last.outputs.step.output);
+}
+
+// Neighbouring threads take whatever lies closest together in the tensor.
+Seating Tiling::seating(Side side, Index rows, Index columns) const {
+  const bool channels_last = is_channels_last(side);
   const int thread_bits = bits_to_hold(kThreads);
   const int room = std::min(bits_to_hold(kTilePairs) - bits_to_hold(points()), thread_bits);
   const int wanted = channels_last || side == Side::taps ? kWideColumnBits : kNarrowColumnBits;
@@ -137,6 +140,20 @@ TileArguments Tiling::arguments(Side side, Index rows, Index columns) const {
 
 FusedArguments Tiling::fused_arguments(Side seated, Index rows, Index columns) const {
   return {arguments(seated, rows, columns), box(Side::inputs), box(known()), box(unknown())};
+}
+
+double Tiling::carrying_instructions(Side side, const Seating& seating) const {
+  // The threads that share a line of the tensor.
+  const Index together = is_channels_last(side)
+                             ? Index{1} << seating.column_bits
+                             : min(extent(side, kBoxAxes - 1), kThreads >> seating.lane_bits())
+                                   << (complex_ ? 0 : seating.row_bits);
+  const double spacing = std::max(kLineBytes / volume(together), volume(size_of(nest_.dtype)));
+  double elements = 2;
+  for (int i = 0; i < kBoxAxes; ++i) elements *= volume(extent(side, i));
+  return kThreads * kBoxInstructions +
+         volume(1 << seating.lane_bits()) *
+             (volume(points()) * kPairInstructions + elements * access_instructions(spacing));
 }
 
 Grid quickest_split(const Device& device, const Work& work, const Allowance& allowance) {

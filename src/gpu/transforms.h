@@ -37,10 +37,13 @@ class Tiling {
   Index extent(Side side, int axis) const;
   BoxLayout box(Side side) const;
 
-  // The arguments for a matrix of these boxes, taken in chunks of this size.
+  // For tasks that share out a matrix of this side's boxes.
   TileArguments arguments(Side side, Index rows, Index columns) const;
 
   FusedArguments fused_arguments(Side seated, Index rows, Index columns) const;
+
+  // For the estimates: a workgroup's instructions to carry its boxes between a tensor and LDS.
+  double carrying_instructions(Side side, const Seating& seating) const;
 
   // Gives a function that sets the addresses of a copy of the nest.
   auto binder() const {
@@ -50,6 +53,7 @@ class Tiling {
   }
 
  private:
+  bool is_channels_last(Side side) const;
   Seating seating(Side side, Index rows, Index columns) const;
 
   TiledNest nest_;
@@ -91,8 +95,8 @@ Configuration plan_fused(const Tiling& tiling, Arguments arguments, const Grid& 
           }};
 }
 
-// For the estimates: a thread's instructions to find a box, and to carry one pair to LDS or from
-// it.
-constexpr double kBoxInstructions = 400, kPairInstructions = 60;
+// For the estimates: a thread's instructions to find a box, and to find a pair in it; and the share
+// of the time in which kernels that keep meeting at barriers issue any.
+constexpr double kBoxInstructions = 400, kPairInstructions = 50, kTransformEfficiency = 0.7;
 
 }  // namespace tw::gpu

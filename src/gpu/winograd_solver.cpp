@@ -1,9 +1,9 @@
 // Winograd's method: where it applies, its matrices, and the type in which it may multiply.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
+#include "core/conv_families.h"
 #include "core/text.h"
 #include "gpu/grid.h"
 #include "gpu/solvers.h"
@@ -16,21 +16,6 @@ using winograd::kLargeTile;
 using winograd::kSmallTile;
 
 constexpr Index kMostTaps = 3;  // In one residue.
-
-std::string why_not_winograd(const ConvProblem& conv) {
-  bool saves = false;
-  for (Index axis = 2; axis < conv.weight.rank(); ++axis) {
-    const Window& window = conv.windows[axis - 2];
-    const Index taps = conv.weight.sizes[axis];
-    const Index residues = window.stride / std::gcd(window.stride, window.dilation);
-    if (taps == 1) continue;
-    if (taps % residues != 0 || taps / residues > kMostTaps) {
-      return concat("needs 1 to 3 taps for each step of the stride, not ", taps, " for ", residues);
-    }
-    saves |= taps > residues;
-  }
-  return saves ? "" : "needs windows that overlap";
-}
 
 // An axis before `first_axis` is not transformed: its taps are further terms.
 Tiling tiling_for(const Lowering& lowering, const Correlation& part, Index tile,
@@ -84,8 +69,11 @@ double error_gain(const Tiling& tiling, int axis) {
   double rounded = 0, direct = 0;
   for (Index sample = 0; sample < samples; ++sample) {
     Index block = sample == samples - 1 ? blocks - 1 : blocks / samples * sample;
-    Offsets unused;
-    const Index tap = cuts.taps.take(block, unused), output = cuts.outputs.take(block, unused);
+    const auto take = [&](const Cut& loop) {
+      const Index residue = take_digit(block, loop.residues);
+      return loop.first(residue, take_digit(block, loop.blocks));
+    };
+    const Index tap = take(cuts.taps), output = take(cuts.outputs);
     const auto has_input = [&](int i) {
       return cuts.input(output, tap) + i * cuts.input_gap < static_cast<Address>(cuts.inputs);
     };
@@ -142,12 +130,18 @@ std::optional<Configuration> fused_plan(const Lowering& lowering, const Correlat
                                         const Device& device, const Allowance& allowance) {
   constexpr Index kPoints = Index{kSmallTile} * kSmallTile,
                   kSums = kPoints * kFusedSide * kFusedSide;
-  constexpr double kStagingInstructions = 500, kFinishingInstructions = 2500;  // Of one thread.
+  // A thread's other instructions: in each step, to find each step's tile, and at the end.
+  constexpr double kStaging = 450, kFindingTile = 500, kFinishing = 3000;
   const Tiling tiling = tiling_for(lowering, part, kSmallTile, 1);
   if (tiling.points() != kPoints) return std::nullopt;
   const bool sums_tiles = lowering.sums_weights;
   FusedWinogradArguments a{tiling.fused_arguments(tiling.unknown(), kFusedSide / 2, kFusedSide / 2),
-                           sums_tiles ? tiling.tiles() : 2 * tiling.terms()};
+                           tiling.tiles()};
+  if (!sums_tiles) {
+    const Index channels = round_up(part.channels.size, kFusedStepTerms);
+    a.summed = tiling.terms() / a.nest.channels.count() * channels;
+    a.nest.channels.blocks = divisor(channels / 2);
+  }
   a.rows = sums_tiles ? 2 * tiling.filters() : tiling.tiles();
   a.columns = sums_tiles ? tiling.terms() : tiling.filters();
   a.row_blocks = divisor(ceil_div(a.rows, kFusedSide));
@@ -155,7 +149,7 @@ std::optional<Configuration> fused_plan(const Lowering& lowering, const Correlat
   a.steps = ceil_div(a.summed, kFusedStepTerms);
   for (int i = 1; i < kBoxAxes; ++i) a.matrices[i] = Algorithm(tiling, i).unknown;
 
-  const double overhead = kStagingInstructions + kFinishingInstructions / volume(a.steps);
+  const double overhead = kStaging + (sums_tiles ? kFindingTile : 0) + kFinishing / volume(a.steps);
   const Work work{.op = "winograd",
                   .kernel = concat("tw_winograd_fused_", name(part.dtype)),
                   .tiles = part.groups.size * a.row_blocks.value * a.column_blocks.value,

@@ -34,7 +34,8 @@ class DirectTask {
           barrier();
         }
         if (!has_run) continue;
-        add_block<T>(sums, [&](Sums& block) {
+        // A call would put the whole task in scratch memory.
+        add_block<T>(sums, [&](Sums& block) __attribute__((always_inline)) {
           for (int step = 0; step < steps; ++step) multiply(block, step);
         });
       }
@@ -57,9 +58,9 @@ class DirectTask {
   // One block of taps of one channel, or of one chunk for each slot. The blocks of a line come in
   // order, so that the window slides. One thread works out each step, for them all.
   struct Step {
-    Address input, weight;     // Offsets.
-    Address shifts[kBoxAxes];  // Tap × dilation.
-    int taps, channels;        // Those that exist.
+    Index input, weight;     // Offsets.
+    Index shifts[kBoxAxes];  // Tap × dilation.
+    int taps, channels;      // Those that exist.
     int starts_line;
   };
 
@@ -73,10 +74,9 @@ class DirectTask {
     at_.advance(nest_.channels.step, channel());
 
     const StripStart start(a_, strip, at_);
-    input_ = nest_.input + at_.input + start.outputs[0] * nest_.axes[0].input_stride;
+
     TW_UNROLL for (int i = 0; i < kBoxAxes; ++i) {
       origin_[i] = nest_.axes[i + 1].input(start.outputs[i + 1], 0);
-      input_ += origin_[i] * nest_.axes[i + 1].input_stride;
     }
     outputs_left_ = nest_.axes[3].outputs.size - start.outputs[3];
   }
@@ -84,11 +84,10 @@ class DirectTask {
   TW_INLINE void next_run() {
     const TiledAxis& last = nest_.axes[3];
     const Index outputs = kShape.run * last.outputs.gap;
-    const Address inputs = static_cast<Address>(outputs) * last.stride;
+
     at_.advance(last.outputs.step, outputs);
     outputs_left_ -= outputs;
-    origin_[2] += inputs;
-    input_ += inputs * last.input_stride;
+    origin_[2] += static_cast<Address>(outputs) * last.stride;
   }
 
   // This slot's first, among a step's.
@@ -106,20 +105,18 @@ class DirectTask {
     const Index channel = index * (kSlotsShareUnit ? a_.slots * kShape.channels : 1);
 
     Step& step = staged_steps()[thread_index()];
-    Address input = channel * nest.channels.step.input,
-            weight = channel * nest.channels.step.weight;
+    Offsets at;
+    at.advance(nest.channels.step, channel);
     TW_UNROLL for (int i = 0; i < kBoxAxes; ++i) {
-      const TiledAxis& axis = nest.axes[i + 1];
-      const Address shift = taps[i] * axis.dilation;
-      store_shared(&step.shifts[i], shift);
-      input += shift * axis.input_stride;
-      weight += taps[i] * axis.taps.step.weight;
+      at.advance(nest.axes[i + 1].taps.step, taps[i]);
+      store_shared(&step.shifts[i], taps[i] * nest.axes[i + 1].dilation);
     }
     int count = 0;
-    TW_UNROLL for (int i = 0; i < kBlockTaps; ++i) count +=
-        taps[2] + i * line.gap < line.size ? 1 : 0;
-    store_shared(&step.input, input);
-    store_shared(&step.weight, weight);
+    TW_UNROLL for (int i = 0; i < kShape.taps; ++i) {
+      if (taps[2] + i * line.gap < line.size) ++count;
+    }
+    store_shared(&step.input, at.input);
+    store_shared(&step.weight, at.weight);
     store_shared(&step.taps, count);
     store_shared(&step.channels, static_cast<int>(min(nest.channels.size - channel, kThreads)));
     store_shared(&step.starts_line, block == 0 ? 1 : 0);
@@ -131,7 +128,8 @@ class DirectTask {
 
   // Neighbouring slots read neighbouring banks, and workers the same one.
   TW_INLINE Weights* staged(int step, int tap, int weight) const {
-    const int row = (step * kBlockTaps + tap) * (kShape.weights() / kTogether) + weight / kTogether;
+    const int row =
+        (step * kShape.taps + tap) * (kShape.weights() / kTogether) + weight / kTogether;
     return shared<Weights[kStagedWeights / kTogether]>() + row * a_.slots + seat_.slot;
   }
 
@@ -145,7 +143,7 @@ class DirectTask {
       const int taps = load_shared(&step.taps);
       Address from = nest.weight + at_.weight + weight_offsets<kShape>(nest, weight).weight +
                      load_shared(&step.weight);
-      TW_UNROLL for (int tap = 0; tap < kBlockTaps; ++tap, from += line.gap * line.step.weight) {
+      TW_UNROLL for (int tap = 0; tap < kShape.taps; ++tap, from += line.gap * line.step.weight) {
         store_shared(reinterpret_cast<float*>(staged(nth, tap, weight)) + weight % kTogether,
                      load_element<T>(or_zeros(exists && tap < taps, from)));
       }
@@ -162,12 +160,12 @@ class DirectTask {
       TW_UNROLL for (int i = 0; i < 2; ++i) {
         inside &= input(i) < static_cast<Address>(nest_.axes[i + 1].inputs);
       }
-      window_.start(last, input_ + load_shared(&step.input), inside, input(2));
+      window_.start(last, nest_.input + at_.input + load_shared(&step.input), inside, input(2));
     }
     window_.step(last, [&] {
       keep_order();
       // A missing tap is skipped, since a NaN would survive its weight of zero.
-      TW_UNROLL for (int tap = 0; tap < kBlockTaps; ++tap) {
+      TW_UNROLL for (int tap = 0; tap < kShape.taps; ++tap) {
         if (tap >= taps) break;
         Weights weights;
         for_each_product<kShape>([&](int input, int weight, int output) {
@@ -211,10 +209,10 @@ class DirectTask {
   const TiledNest& nest_;
   Seat seat_;
   Offsets at_;
-  Address input_ = 0, origin_[kBoxAxes] = {};  // Of the run's first window.
-  Index outputs_left_ = 0;                     // On the last axis.
-  int outputs_ = kOutputs;                     // Of the unit's, those that exist.
-  InputWindow<T, kShape, kBlockTaps> window_;
+  Address origin_[kBoxAxes] = {};  // Of the run's first window.
+  Index outputs_left_ = 0;         // On the last axis.
+  int outputs_ = kOutputs;         // Of the unit's, those that exist.
+  InputWindow<T, kShape, kShape.taps> window_;
 };
 
 #define TW_OUTPUT_KERNELS(type, T) TW_DIRECT_KERNELS(direct, DirectTask, type, T)

@@ -8,18 +8,15 @@
 
 namespace tw::gpu {
 
-constexpr int kBlockTaps = 4;         // Of the last axis, in one step.
-constexpr int kStagedWeights = 3072;  // In LDS.
-
-constexpr int kMostStagedSteps = 64;
+constexpr int kStagedWeights = 3072, kMostStagedSteps = 64;  // In LDS at once.
 
 // What a unit holds. Those named for a chunk load aligned chunks, as does a weight gradient's
 // eight_filters.
-enum class Unit { single, four_filters, eight_filters, group_chunk, channel_chunk };
+enum class Unit { single, long_single, four_filters, eight_filters, group_chunk, channel_chunk };
 
 struct UnitShape {
   int groups = 1, channels = 1, filters = 1;
-  int run = 4;  // The outputs that share one step's loads.
+  int run = 4, taps = 4;  // The outputs and taps of the last axis that share one step's loads.
 
   TW_INLINE constexpr int inputs() const { return groups * channels; }
   TW_INLINE constexpr int outputs() const { return groups * filters; }
@@ -28,6 +25,8 @@ struct UnitShape {
 
 TW_INLINE constexpr UnitShape shape_of(Unit unit, int chunk, bool sums_weights) {
   switch (unit) {
+    case Unit::long_single:
+      return {.run = sums_weights ? 8 : 16, .taps = 8};
     case Unit::four_filters:
       return {.filters = 4, .run = 8};
     case Unit::eight_filters:

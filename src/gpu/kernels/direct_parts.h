@@ -64,7 +64,7 @@ class InputWindow {
   TW_INLINE const auto& operator[](int i) const { return pixels_[i]; }
 
  private:
-  static constexpr int kLength = Shape.run + kBlockTaps - 1, kKept = kLength - Fresh;
+  static constexpr int kLength = Shape.run + Shape.taps - 1, kKept = kLength - Fresh;
   using Inputs = Pixel<T, Shape.inputs(), (Shape.inputs() > 1)>;
 
   TW_INLINE Inputs next(const TiledAxis& axis) {
@@ -146,6 +146,7 @@ TW_INLINE void add_across_threads(float (&sums)[Rows][Columns], int place, int c
 // Declares tw_<op>_<type>_<unit>, for every unit.
 #define TW_DIRECT_KERNELS(op, Task, type, T)         \
   TW_DIRECT_KERNEL(op, Task, type, T, single)        \
+  TW_DIRECT_KERNEL(op, Task, type, T, long_single)   \
   TW_DIRECT_KERNEL(op, Task, type, T, four_filters)  \
   TW_DIRECT_KERNEL(op, Task, type, T, eight_filters) \
   TW_DIRECT_KERNEL(op, Task, type, T, group_chunk)   \

@@ -28,7 +28,7 @@ class DirectWeightsTask {
  private:
   static constexpr UnitShape kShape = shape_of(Kind, kPerChunk<T>, true);
   static constexpr int kWeights = kShape.weights(), kBlockSteps = 64;
-  using Sums = float[kBlockTaps][kWeights];
+  using Sums = float[kShape.taps][kWeights];
   using Outputs =
       Pixel<T, kShape.outputs(), Kind == Unit::group_chunk || Kind == Unit::eight_filters>;
 
@@ -37,9 +37,11 @@ class DirectWeightsTask {
     const Index filters_left = nest_.filters.size - nest_.filters.take(unit, at_);
     if (kShape.filters > 1) outputs_ = static_cast<int>(min(filters_left, kShape.filters));
     nest_.groups.take(unit, at_);
-    taps_[3] = nest_.axes[3].taps.take(unit, at_);
-    taps_[2] = nest_.axes[2].taps.take_single(unit, at_);
-    taps_[1] = nest_.axes[1].taps.take_single(unit, at_);
+    const TiledAxis* axes = nest_.axes;
+    first_tap_ = axes[3].taps.take(unit, at_);
+    origin_[3] = axes[3].input(0, first_tap_);
+    origin_[2] = axes[2].input(0, axes[2].taps.take_single(unit, at_));
+    origin_[1] = axes[1].input(0, axes[1].taps.take_single(unit, at_));
   }
 
   // In each step, every worker takes one strip.
@@ -62,20 +64,15 @@ class DirectWeightsTask {
     const TiledNest& nest = a.nest;
     Offsets at = at_;
     const StripStart start(a, strip, at);
-    Address line = nest.input + at_.input;
-    bool inside = true;
-    TW_UNROLL for (int i = 0; i < 3; ++i) {
-      const Address input = nest.axes[i].input(start.outputs[i], taps_[i]);
-      line += input * nest.axes[i].input_stride;
-      inside &= input < static_cast<Address>(nest.axes[i].inputs);
+    const auto input = [&](int i) { return origin_[i] + start.outputs[i] * nest.axes[i].stride; };
+    TW_UNROLL for (int i = 1; i < 3; ++i) {
+      if (input(i) >= static_cast<Address>(nest.axes[i].inputs)) return;
     }
-    if (!inside) return;
 
     const TiledAxis& last = nest.axes[3];
     const Index gap = last.outputs.gap;
     InputWindow<T, kShape, kShape.run> window;
-    const Address first = last.input(start.outputs[3], taps_[3]);
-    window.start(last, line + first * last.input_stride, true, first);
+    window.start(last, nest.input + at.input, true, input(3));
     Address from = nest.output + at.output;
     Index left = min(last.outputs.size - start.outputs[3], last.outputs.block * gap);
     for (; left > 0; left -= kShape.run * gap) {
@@ -89,7 +86,7 @@ class DirectWeightsTask {
         TW_UNROLL for (int i = 0; i < kShape.run; ++i) {
           if (i * gap >= left) break;
           for_each_product<kShape>([&](int input, int weight, int output) {
-            TW_UNROLL for (int tap = 0; tap < kBlockTaps; ++tap) {
+            TW_UNROLL for (int tap = 0; tap < kShape.taps; ++tap) {
               sums[tap][weight] =
                   __builtin_fmaf(window[i + tap][input], outputs[i][output], sums[tap][weight]);
             }
@@ -120,8 +117,8 @@ class DirectWeightsTask {
   TW_INLINE void finish() const {
     const TiledNest& nest = reread(a_).nest;
     const Cut& line = nest.axes[3].taps;
-    TW_UNROLL for (int tap = 0; tap < kBlockTaps; ++tap) {
-      if (taps_[3] + tap * line.gap >= line.size) break;
+    TW_UNROLL for (int tap = 0; tap < kShape.taps; ++tap) {
+      if (first_tap_ + tap * line.gap >= line.size) break;
       TW_UNROLL for (int weight = 0; weight < kWeights; ++weight) {
         if (weight % kShape.filters >= outputs_) break;
         // The addend has the weight's strides.
@@ -138,8 +135,9 @@ class DirectWeightsTask {
   SplitTask task_;
   Seat seat_;
   Offsets at_;
-  Index taps_[kSlidingAxes] = {};   // The first of the unit's.
-  int outputs_ = kShape.outputs();  // Of the unit's, those that exist.
+  Index first_tap_ = 0;                // On the last axis.
+  Address origin_[kSlidingAxes] = {};  // The input that the unit meets at the first output.
+  int outputs_ = kShape.outputs();     // Of the unit's, those that exist.
   Sums sums_ = {};
 };
 

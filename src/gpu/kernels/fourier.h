@@ -12,11 +12,14 @@ TW_INLINE Pair times_conjugate(Pair a, Pair b) { return a * b.x - times_i(a) * b
 
 // exp(i · angle) for angles up to a right angle, by its series. The GPUs' own sines are too coarse.
 TW_INLINE Pair unit_at(float angle) {
-  Pair sum = 1;
-  TW_UNROLL for (int k = 12; k > 0; k -= 2) {
-    const auto n = static_cast<float>(k);
-    sum = 1 - angle * angle * Pair{1 / (n * (n - 1)), 1 / (n * (n + 1))} * sum;
+  constexpr int kTerms = 7;
+  Pair terms[kTerms] = {Pair{1, 1}};  // Of the cosine, and of the sine over the angle.
+  TW_UNROLL for (int k = 1; k < kTerms; ++k) {
+    const auto n = static_cast<float>(2 * k);
+    terms[k] = -terms[k - 1] / Pair{n * (n - 1), n * (n + 1)};
   }
+  Pair sum = terms[kTerms - 1];
+  TW_UNROLL for (int k = kTerms - 2; k >= 0; --k) sum = sum * (angle * angle) + terms[k];
   return {sum.x, sum.y * angle};
 }
 

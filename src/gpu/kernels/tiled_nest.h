@@ -22,10 +22,12 @@ struct Cut : Loop {
   Divisor residues{}, blocks{};  // Modulo the gap; and of each residue.
 
   TW_INLINE Index count() const { return size == 0 ? 0 : residues.value * blocks.value; }
+  TW_INLINE bool is_one_block() const { return (residues.value | blocks.value) == 1; }
   TW_INLINE Index first(Index residue, Index nth) const { return residue + nth * (block * gap); }
 
   // Takes a block's number from a flat index. Returns its first index, and moves `at` there.
   TW_INLINE Index take(Index& index, Offsets& at) const {
+    if (is_one_block()) return 0;
     const Index residue = next_digit(index, residues);
     const Index start = first(residue, next_digit(index, blocks));
     at.advance(step, start);
@@ -42,7 +44,7 @@ struct Cut : Loop {
 };
 
 struct TiledAxis {
-  Cut outputs, taps;
+  Cut outputs, taps;  // Unlike a SlidingAxis's, these have steps in the input.
   Index inputs = 1, input_stride = 0;
   Index stride = 1, dilation = 1, first_input = 0;
   Index input_gap = 1;  // Between the inputs that two blocks meet.
@@ -58,7 +60,8 @@ struct TiledNest {
   Activation activation = Activation::kNone;
   Cut phases[3], groups, filters, channels;
   TiledAxis axes[kSlidingAxes];
-  Address input = 0, weight = 0, output = 0, bias = 0, addend = 0;  // The last two may be null.
+  // The input's is that of the first window, even in the padding. The last two may be null.
+  Address input = 0, weight = 0, output = 0, bias = 0, addend = 0;
 };
 
 }  // namespace tw::gpu

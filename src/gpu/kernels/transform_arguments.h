@@ -25,9 +25,12 @@ struct SmallDivisor {
   float inverse = 1;
 };
 
+// The masks let the compiler use a 24-bit multiply, which is four times quicker on AMD's GPUs.
+TW_INLINE int small_product(int a, int b) { return (a & 0x7fff) * (b & 0x7fff); }
+
 TW_INLINE int take_digit(int& index, const SmallDivisor& size) {
   const int rest = static_cast<int>((static_cast<float>(index) + 0.5F) * size.inverse);
-  const int digit = index - rest * size.value;
+  const int digit = index - small_product(rest, size.value);
   index = rest;
   return digit;
 }
@@ -36,14 +39,16 @@ TW_INLINE int take_digit(int& index, const SmallDivisor& size) {
 struct BoxLayout {
   struct Axis {
     SmallDivisor extent;
-    Address gap = 1, size = 0;  // In the tensor's indices.
+    Divisor gap;     // In the tensor's indices,
+    Index size = 0;  // of which there are this many.
     Address step = 0, addend_step = 0;
   };
 
   Side side = Side::inputs;
   Axis axes[kBoxAxes];
   // From the first of a pair to the second: on the last axis, and in memory.
-  Address second_shift = 0, second_step = 0, second_addend_step = 0, second_bias_step = 0;
+  int second_shift = 0;
+  Address second_step = 0, second_addend_step = 0, second_bias_step = 0;
 };
 
 // A workgroup holds the boxes of a few rows and columns of a matrix, in its lanes. The threads that

@@ -36,7 +36,7 @@ struct Winograd {
     for (int line = static_cast<int>(thread_index()); line < lines; line += kThreads) {
       int outer = line;
       int first = take_digit(outer, inner);
-      first += outer * Tile * gap;
+      first += small_product(outer, Tile * gap);
       Pair values[Tile];
       TW_UNROLL for (int j = 0; j < Tile; ++j) values[j] = read_tile(first + j * gap);
       TW_UNROLL for (int i = 0; i < Tile; ++i) {
@@ -83,14 +83,29 @@ class FusedWinogradTask {
   using Sums = float[kOwn][kOwn];
   enum Operand { kRows, kColumns };
 
+  // What a thread transforms in one step.
+  struct Boxes {
+    Box inputs, known;
+    Index channels_left;
+
+    // Each block of taps has whole steps of channels, so most steps need only move the boxes.
+    TW_INLINE bool next_channels(const Cut& channels) {
+      channels_left -= kFusedStepTerms;
+      inputs.move(kFusedStepTerms * channels.step.input, channels_left > 0);
+      known.move(kFusedStepTerms * channels.step.weight, channels_left > 0);
+      return channels_left + thread_bits(0, 3) > 0;
+    }
+  };
+
   TW_INLINE static int column_quad() { return thread_bits(0, 2); }
   TW_INLINE static int row_quad() { return thread_bits(2, 2); }
   TW_INLINE static int own_point() { return thread_bits(4, 4); }
 
-  // The XOR lets a step's terms be written side by side.
+  // The XORs spread a step's terms, and neighbouring points, over the banks.
   TW_INLINE static float* staged(Operand operand, int point, int term, int i) {
     const int line = (operand * kTile * kTile + point) * kFusedStepTerms + term;
-    return reinterpret_cast<float*>(tile_memory()) + line * kFusedSide + (i ^ term * kQuad);
+    return reinterpret_cast<float*>(tile_memory()) + line * kFusedSide +
+           (i ^ term * kQuad ^ point % 2 * kHalf);
   }
 
   TW_INLINE void for_each_sum(const auto& visit) {
@@ -158,16 +173,16 @@ class FusedWinogradTask {
     const bool has_inputs = kSumsTiles ? take_term(a_.nest, own, column) && has_column
                                        : take_tile(a_.nest, own, row) && has_row;
 
-    typename T::Bits inputs[kTile][kTile], known[kLongestKnown][kLongestKnown];
-    const auto fetch = [&](Index step) {
-      const FusedWinogradArguments& a = reread(a_);
+    const auto locate = [&](Index step) {
+      const FusedWinogradArguments& a = kSumsTiles ? reread(a_) : a_;
       const Index nth = step * kFusedStepTerms + thread_bits(0, 3);
       Place place = own;
       const bool exists =
           (kSumsTiles ? take_tile(a.nest, place, nth) : take_term(a.nest, place, nth)) &&
           nth < a.summed;
-      Box(a.nest, a.inputs, Side::inputs, place, exists && has_inputs, false).fetch<T>(inputs);
-      Box(a.nest, a.known, Known, place, exists && has_known, false).fetch<T>(known);
+      return Boxes{{a.nest, a.inputs, Side::inputs, place, exists && has_inputs, false},
+                   {a.nest, a.known, Known, place, exists && has_known, false},
+                   a.nest.channels.size - place.channel - (nth & 1)};
     };
     const auto interpolate = [](int /*axis*/, const auto& from, auto& to) {
       constexpr winograd::Matrix kMatrix = winograd::interpolation(kTile);
@@ -182,19 +197,33 @@ class FusedWinogradTask {
 
     Index first = task_.split * a_.split_steps;
     const Index end = min(first + a_.split_steps, a_.steps);
-    fetch(first);
-    for (; first < end; first += kBlockSteps) {
-      add_block<T>(sums_, [&](Sums& sums) {
-        for (Index step = first; step < min(first + kBlockSteps, end); ++step) {
-          barrier();
-          stage(kSumsTiles ? kColumns : kRows, inputs, interpolate);
-          stage(kSumsTiles ? kRows : kColumns, known, evaluate);
-          fetch(step + 1);
-          keep_order();
-          barrier();
-          add_staged(sums);
-        }
-      });
+    Boxes boxes = locate(first);
+    typename T::Bits inputs[kTile][kTile], known[kLongestKnown][kLongestKnown];
+    const auto fetch = [&] {
+      boxes.inputs.template fetch<T>(inputs);
+      boxes.known.template fetch<T>(known);
+    };
+    fetch();
+    const auto add_steps = [&](Sums& sums, Index from, Index to) {
+      for (Index step = from; step < to; ++step) {
+        barrier();
+        stage(kSumsTiles ? kColumns : kRows, inputs, interpolate);
+        stage(kSumsTiles ? kRows : kColumns, known, evaluate);
+        if (kSumsTiles || !boxes.next_channels(a_.nest.channels)) boxes = locate(step + 1);
+        fetch();
+        keep_order();
+        barrier();
+        add_staged(sums);
+      }
+    };
+    // Only a sum of tiles is long enough to need blocks.
+    if constexpr (kSumsTiles) {
+      for (; first < end; first += kBlockSteps) {
+        add_block<T>(sums_,
+                     [&](Sums& sums) { add_steps(sums, first, min(first + kBlockSteps, end)); });
+      }
+    } else {
+      add_steps(sums_, first, end);
     }
   }
 
