@@ -88,7 +88,7 @@ void set_axes(WeightGradientArguments& a, const Box& box) {
                  .taps = divisor(given.taps.size),
                  .first_bit = first_bit,
                  .side = static_cast<int>(side),
-                 .outputs = given.outputs.size,
+                 .last_side = static_cast<int>(given.outputs.size - (boxes - 1) * side),
                  .inputs = given.inputs,
                  .stride = given.stride,
                  .dilation = given.dilation,

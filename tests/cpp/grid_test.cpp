@@ -7,7 +7,7 @@
 
 #include "checks.h"
 #include "core/text.h"
-#include "gpu/discovery.h"
+#include "gpu_suite.h"
 
 namespace tw::test {
 namespace {
@@ -33,14 +33,7 @@ TEST(Grid, SplitTilesTakeTurnsAtTheWorkspace) {
   gpu::DeviceProperties properties = real.properties();
   properties.compute_units = 1;
   const gpu::Device small(real.runtime(), 0, properties);
-  Backend backend = on_gpu(small);
-  backend.ways = [all = backend.ways](const Problem& problem) {
-    std::vector<Way> ways = all(problem);
-    std::erase_if(
-        ways, [](const Way& way) { return way.name.find("128x128_split") == std::string::npos; });
-    return ways;
-  };
-  expect_matches(backend,
+  expect_matches(named(on_gpu(small), {"128x128_split"}),
                  concat("matmul dtype=f16 m=2 n=257 k=", small.has("matrix_f16") ? 330001 : 45001));
 }
 

@@ -7,9 +7,12 @@
 #include <algorithm>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "emulator/control.h"
 #include "gpu/discovery.h"
+#include "gpu/plans.h"
+#include "gpu/solvers.h"
 #include "huge_problems.h"
 #include "reference/check.h"
 #include "reference/reference.h"
@@ -91,25 +94,74 @@ double expected(const AttentionProblem& p, const Buffers& data, const Sizes& at)
   return reference::attention(p, data, at[0], at[1], at[2]).output[at[3]];
 }
 
-// The output is dense, and the first and last workgroups write its two ends.
+int result_slot(const ConvProblem& p) { return p.result_slot(); }
+int result_slot(const auto& p) { return p.kOutput; }
+
+// The result is dense.
+Sizes index_at(const Tensor& result, Index offset) {
+  Sizes index(result.rank());
+  for (Index axis = 0; axis < result.rank(); ++axis) {
+    index[axis] = offset / max(result.strides[axis], 1) % result.sizes[axis];
+  }
+  return index;
+}
+
+// The first and last workgroups write the two ends of the result.
 template <class P>
 void expect_written_outputs_match(const P& p, const Buffers& data, std::vector<Index> offsets) {
   constexpr Index kMostChecked = 200;
-  const Tensor& output = p.output;
+  const Tensor& output = *p.operands()[result_slot(p)].tensor;
   const Index step = ceil_div(std::ssize(offsets), kMostChecked);
   ASSERT_GT(step, 0);
   EXPECT_LT(offsets.front(), output.elements() / 8 + kPage);
   EXPECT_GT(offsets.back(), output.elements() * 7 / 8 - kPage);
   reference::Deviation deviation;
   for (Index i = std::ssize(offsets) - 1; i >= 0; i -= step) {
-    Sizes index(output.rank());
-    for (Index axis = 0; axis < output.rank(); ++axis) {
-      index[axis] = offsets[i] / max(output.strides[axis], 1) % output.sizes[axis];
-    }
-    deviation.add(reference::element(output, data[p.kOutput], offsets[i]),
-                  expected(p, data, index));
+    deviation.add(reference::element(output, data[result_slot(p)], offsets[i]),
+                  expected(p, data, index_at(output, offsets[i])));
   }
   EXPECT_LE(deviation.relative(), reference::error_bound(output.dtype));
+}
+
+// Every weight sums over all pixels, which is too much to emulate. So the sum is split finely, as
+// for a huge device, and only the last pixel has a gradient: the parts that are skipped would be
+// zero.
+void expect_the_last_pixel_reaches_the_weight(const ConvProblem& p) {
+  const gpu::Device& real = gpu::usable_device(0);
+  gpu::DeviceProperties properties = real.properties();
+  properties.compute_units = 1 << 14;
+  const gpu::Device huge(real.runtime(), 0, properties);
+  const Configuration plan = gpu::fastest(gpu::implicit_gemm_conv(p, huge, {}).configurations);
+  plan.prepare();
+
+  const LazyTensor input(p.input, false, 0), weight(p.weight, true, 0), arriving(p.output, true, 0);
+  const LazyTensor workspace(Tensor::contiguous(DType::kF32, {plan.workspace / 4}), true, 0);
+  // The same layer, with only its last window.
+  ConvProblem last = p;
+  Buffers data{input.data(), weight.data(), nullptr, arriving.data()}, last_data = data;
+  const Index bytes = size_of(p.dtype());
+  for (Index axis = 0; axis < p.input.rank(); axis += axis == 0 ? 2 : 1) {
+    const Index skipped = std::exchange(last.output.sizes[axis], 1) - 1;
+    const Index skipped_inputs = skipped * (axis == 0 ? 1 : p.windows[axis - 2].stride);
+    last.input.sizes[axis] -= skipped_inputs;
+    last_data[p.kInput] += skipped_inputs * p.input.byte_stride(axis);
+    last_data[p.kOutput] += skipped * p.output.byte_stride(axis);
+  }
+  for (Index filter = 0; filter < p.output.sizes[1]; ++filter) {
+    write_element(p.dtype(), last_data[p.kOutput] + filter * p.output.byte_stride(1),
+                  static_cast<float>(filter + 1));
+  }
+  TW_EMULATOR(emulator_run_workgroups)(Workgroups::kSample);
+  plan.run(data, {workspace.data(), nullptr});
+  TW_EMULATOR(emulator_run_workgroups)(Workgroups::kAll);
+
+  reference::Deviation deviation;
+  for (Index offset = 0; offset < p.weight.elements(); ++offset) {
+    const double value = read_element(p.dtype(), weight.data() + offset * bytes);
+    if (value != 0) deviation.add(value, expected(last, last_data, index_at(p.weight, offset)));
+  }
+  EXPECT_GE(deviation.count(), reference::kEnoughValues);
+  EXPECT_LE(deviation.relative(), reference::error_bound(p.dtype()));
 }
 
 class Sampled : public testing::TestWithParam<const char*> {};
@@ -120,6 +172,9 @@ TEST_P(Sampled, WorkgroupsMatchWithinTheWorkspaceLimit) {
   const Problem problem = parse_problem(GetParam());
   const Plan plan(problem, context, 0);
   EXPECT_LE(plan.workspace(), context.settings().max_workspace);
+  if (direction(problem) == Direction::kWeightGradient) {
+    return expect_the_last_pixel_reaches_the_weight(std::get<ConvProblem>(problem));
+  }
 
   // The parts of a split sum need all their workgroups.
   Context unsplit;
@@ -136,7 +191,7 @@ TEST_P(Sampled, WorkgroupsMatchWithinTheWorkspaceLimit) {
   TW_EMULATOR(emulator_run_workgroups)(Workgroups::kAll);
   std::visit(
       [&](const auto& p) {
-        expect_written_outputs_match(p, data, tensors[p.kOutput]->written(p.dtype()));
+        expect_written_outputs_match(p, data, tensors[result_slot(p)]->written(p.dtype()));
       },
       problem);
 }

@@ -13,7 +13,10 @@ set_target_properties(emulated_gpu amdhip64 cuda PROPERTIES CXX_VISIBILITY_PRESE
 set_target_properties(emulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder})
 set_target_properties(amdhip64 PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder}/hip SOVERSION 6)
 set_target_properties(cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder}/cuda SOVERSION 1)
-add_custom_target(emulator ALL DEPENDS amdhip64 cuda)
+add_executable(sample_launches sample_launches.cpp)
+target_link_libraries(sample_launches PRIVATE tilewave_internal emulated_gpu)
+set_target_properties(sample_launches PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${folder})
+add_custom_target(emulator ALL DEPENDS amdhip64 cuda sample_launches)
 
 list(APPEND kernel_headers ${CMAKE_CURRENT_SOURCE_DIR}/twin_platform.h
      ${CMAKE_CURRENT_SOURCE_DIR}/hooks.h)

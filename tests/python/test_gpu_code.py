@@ -8,11 +8,18 @@ import subprocess
 import pytest
 
 from kernel_report import report
-from kernel_report.traffic import launches
+from kernel_report.code_object import llvm_tool
+from kernel_report.main_loop import is_matrix
+from kernel_report.traffic import split_launches
 from support import BUILD
 
 BUILT = (BUILD / "gpu-targets").read_text().split()
 AMD = [target for target in BUILT if list(BUILD.glob(f"gpu/*.{target}.hsaco"))]
+SPLIT = ("attention", "weight_gradient", "bias_gradient")
+
+
+def operations(kernels):
+    return {re.match(r"tw_(\w+?)_b?f16", kernel)[1] for kernel in kernels}
 
 
 @pytest.mark.parametrize("target", AMD)
@@ -28,9 +35,35 @@ def test_the_heavy_kernels_meet_their_counted_goals(target):
     if b"clang version 22" not in (BUILD / f"gpu/matmul.{target}.hsaco").read_bytes():
         pytest.skip("the goals are set for clang 22's schedule")
     heavy = report.heavy_kernels(BUILD, target, report.all_kernels(BUILD, target))
-    assert {each.kernel.name.split("_")[1] for each in heavy} == {"matmul", "conv", "attention"}
+    assert operations(each.kernel.name for each in heavy) == {"matmul", "conv", *SPLIT[:2]}
     assert list(report.loop_misses(heavy)) == []
-    assert list(report.decode_misses(launches(BUILD, target, "decode")[0])) == []
+    split = split_launches(BUILD, target)
+    assert operations(launch.kernel for launch in split) == set(SPLIT)
+    assert list(report.split_misses(split)) == []
+
+
+@pytest.mark.parametrize("target", AMD)
+def test_no_code_object_has_an_undefined_symbol(target):
+    for file in BUILD.glob(f"gpu/*.{target}.hsaco"):
+        command = [llvm_tool(BUILD, "llvm-nm"), "--dynamic", "--undefined-only", file]
+        assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == ""
+
+
+@pytest.mark.skipif("sm_80" not in BUILT, reason="needs PTX")
+def test_the_ptx_declares_nothing_external():
+    assert [ptx.name for ptx in BUILD.glob("gpu/*.ptx") if ".extern" in ptx.read_text()] == []
+
+
+@pytest.mark.parametrize("target", AMD)
+def test_the_declared_way_to_do_tf32_is_the_one_in_the_code(target):
+    declared = re.findall(rb"matrix_(tf32|bf16x3)", (BUILD / f"gpu/matmul.{target}.hsaco").read_bytes())
+    ways = {
+        "tf32" if "xf32" in instruction.name else "bf16x3"
+        for kernel in report.all_kernels(BUILD, target)
+        if "_tf32_" in kernel.name
+        for instruction in filter(is_matrix, kernel.instructions)
+    }
+    assert ways == {word.decode() for word in declared}
 
 
 @pytest.mark.skipif("sm_80" not in BUILT or not shutil.which("ptxas"), reason="needs PTX and ptxas")

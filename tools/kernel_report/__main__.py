@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from .code_object import family_of
-from .report import all_kernels, decode_misses, heavy_kernels, loop_misses, resource_misses
-from .traffic import launches
+from .report import all_kernels, heavy_kernels, loop_misses, resource_misses, split_misses
+from .traffic import split_launches
 
 BUILD = Path(__file__).resolve().parents[2] / "build/release"
 COLUMNS = (
@@ -32,13 +32,12 @@ def row(*cells: object) -> None:
 
 def report(target: str) -> list[str]:
     family, kernels = family_of(target), all_kernels(BUILD, target)
-    heavy, decode = heavy_kernels(BUILD, target, kernels), launches(BUILD, target, "decode")[0]
+    heavy, split = heavy_kernels(BUILD, target, kernels), split_launches(BUILD, target)
     print(f"\n### {target}\n")
     print(
         f"{len(kernels)} kernels, with {sum(kernel.spills for kernel in kernels)} spills, "
         f"{sum(kernel.scratch for kernel in kernels)} bytes of scratch, and at least "
-        f"{min(kernel.waves(family) for kernel in kernels)} waves on each SIMD. "
-        f"Decode launches {decode.workgroups} workgroups on {decode.compute_units} units.\n"
+        f"{min(kernel.waves(family) for kernel in kernels)} waves on each SIMD.\n"
     )
     row(*COLUMNS)
     row(*["---"] * len(COLUMNS))
@@ -55,7 +54,12 @@ def report(target: str) -> list[str]:
             f"{traffic.used / traffic.fetched:.0%}",
             traffic.lds_conflicts,
         )
-    return [*resource_misses(target, kernels), *loop_misses(heavy), *decode_misses(decode)]
+    print()
+    row("Split sum", "Workgroups", "Compute units")
+    row(*["---"] * 3)
+    for launch in split:
+        row(launch.kernel.removeprefix("tw_"), launch.workgroups, launch.compute_units)
+    return [*resource_misses(target, kernels), *loop_misses(heavy), *split_misses(split)]
 
 
 if __name__ == "__main__":

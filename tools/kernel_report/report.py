@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from .code_object import Kernel, family_of, read_kernels
 from .main_loop import is_matrix, main_loop, matrix_share, prefetches
-from .traffic import Launch, launches
+from .traffic import LARGE, Launch, launches
 
 # The kernels that carry most of the work.
 _HEAVY = re.compile(r"tw_\w+_b?f16_(128_along_[a-z]+_along_[a-z]+|\d+_resident)")
@@ -28,6 +29,7 @@ class HeavyKernel:
         return 0.5 if "attention" in self.kernel.name else 0.7
 
 
+@cache
 def all_kernels(build: Path, target: str) -> list[Kernel]:
     files = sorted(build.glob(f"gpu/*.{target}.hsaco"))
     if not files:
@@ -41,7 +43,7 @@ def heavy_kernels(build: Path, target: str, kernels: list[Kernel]) -> list[Heavy
     chosen = [
         k for k in kernels if _HEAVY.fullmatch(k.name) and any(map(is_matrix, k.instructions))
     ]
-    traffic = {launch.kernel: launch for launch in launches(build, target, "large")}
+    traffic = launches(build, target, LARGE)
     loops = [main_loop(kernel.instructions, family) for kernel in chosen]
     return [
         HeavyKernel(kernel, matrix_share(loop, family), prefetches(loop), traffic[kernel.name])
@@ -58,19 +60,27 @@ def resource_misses(target: str, kernels: list[Kernel]) -> Iterator[str]:
             yield f"{kernel.name}: only {kernel.waves(family)} waves on each SIMD"
 
 
+def _traffic_misses(traffic: Launch) -> Iterator[str]:
+    if traffic.loaded_in_chunks < traffic.loaded:
+        yield "loads under 16 bytes"
+    if traffic.used < _LEAST_BYTES_USED * traffic.fetched:
+        yield "too few fetched bytes used"
+
+
 def loop_misses(heavy: list[HeavyKernel]) -> Iterator[str]:
     for each in heavy:
-        traffic = each.traffic
         checks = {
             "too few matrix cycles": each.matrix_share >= each.least_share,
             "no prefetch": each.prefetches,
-            "loads under 16 bytes": traffic.loaded_in_chunks == traffic.loaded,
-            "too few fetched bytes used": traffic.used >= _LEAST_BYTES_USED * traffic.fetched,
-            "LDS bank conflicts": traffic.lds_conflicts == 0,
+            "LDS bank conflicts": each.traffic.lds_conflicts == 0,
         }
-        yield from (f"{each.kernel.name}: {miss}" for miss, met in checks.items() if not met)
+        misses = [miss for miss, met in checks.items() if not met]
+        yield from (f"{each.kernel.name}: {m}" for m in (*misses, *_traffic_misses(each.traffic)))
 
 
-def decode_misses(decode: Launch) -> Iterator[str]:
-    if decode.workgroups < decode.compute_units:
-        yield f"decode: {decode.workgroups} workgroups leave compute units idle"
+def split_misses(split: list[Launch]) -> Iterator[str]:
+    for launch in split:
+        if launch.workgroups < launch.compute_units:
+            yield f"{launch.kernel}: {launch.workgroups} workgroups leave compute units idle"
+        if "bias_gradient" in launch.kernel:
+            yield from (f"{launch.kernel}: {miss}" for miss in _traffic_misses(launch))

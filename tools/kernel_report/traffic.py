@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import os
 import subprocess
-import sys
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import ml_dtypes
-import numpy
+# Each is large enough to get a kernel that carries most of the work.
+LARGE = [
+    f"{problem} dtype={dtype}"
+    for dtype in ("f16", "bf16")
+    for problem in (
+        *(f"matmul m=8192 n=8192 k=128 layout={layout}" for layout in ("nn", "nt", "tn", "tt")),
+        "conv input=4x64x128x128 weight=256x64x3x3 pad=1 layout=nhwc",
+        "conv input=4x256x128x128 weight=64x256x3x3 pad=1 layout=nhwc direction=data_gradient",
+        "conv input=4x256x64x64 weight=256x256x3x3 pad=1 layout=nhwc direction=weight_gradient",
+        "conv input=4x1024x64x64 weight=512x1024x1x1 direction=weight_gradient",
+        "attention q=16x256x32x64",
+        "attention q=16x256x32x128",
+    )
+]
 
-import tilewave as tw
+# These have too few outputs to fill a device, so their sums must be split.
+_SMALL_WEIGHT = "conv dtype=f16 input=32x64x56x56 weight=64x64x3x3 pad=1 direction=weight_gradient"
+LONG_SUMS = [
+    "attention dtype=f16 q=1x1x32x128 kv=1x8192x8x128",
+    f"{_SMALL_WEIGHT} bias layout=nhwc",
+    f"{_SMALL_WEIGHT} bias layout=nchw",
+]
 
 
 @dataclass(frozen=True)
@@ -31,45 +47,21 @@ class Launch:
     lds_conflicts: int
 
 
-def _run_large_problems(dtype: Any) -> None:
-    """Each is large enough to get the kernel that carries most of the work."""
-
-    def zeros(*shape: int) -> Any:
-        return numpy.zeros(shape, dtype)
-
-    rows, columns = zeros(8192, 128), zeros(128, 8192)
-    for a in (rows, columns.T):
-        for b in (columns, rows.T):
-            tw.matmul(a, b)
-    image, filters = zeros(4, 128, 128, 64), zeros(256, 3, 3, 64)
-    tw.conv2d(image.transpose(0, 3, 1, 2), filters.transpose(0, 3, 1, 2), padding=1)
-    for width in (64, 128):
-        q = zeros(16, 256, 32, width)
-        tw.attention(q, q, q)
-
-
-def _run_decode() -> None:
-    q, kv = (numpy.zeros((1, *shape, 128), "float16") for shape in ((1, 32), (8192, 8)))
-    tw.attention(q, kv, kv)
-
-
-def launches(build: Path, target: str, problems: str) -> list[Launch]:
-    """Of the "large" problems or of "decode". They run in a process with that emulated GPU."""
+def launches(build: Path, target: str, problems: Iterable[str]) -> dict[str, Launch]:
+    """Each kernel's first launch. A later one may only merge a split sum."""
     with tempfile.NamedTemporaryFile("r") as counts:
         environment = os.environ | {
             "EMULATED_GPU": target,
             "EMULATED_GPU_COUNTS": counts.name,
             "LD_LIBRARY_PATH": str(build / "emulator/hip"),
         }
-        subprocess.run([sys.executable, __file__, problems], env=environment, check=True)
-        return [Launch(**json.loads(line)) for line in counts]
+        subprocess.run([build / "emulator/sample_launches", *problems], env=environment, check=True)
+        first: dict[str, Launch] = {}
+        for line in counts:
+            launch = Launch(**json.loads(line))
+            first.setdefault(launch.kernel, launch)
+        return first
 
 
-if __name__ == "__main__":
-    ctypes.CDLL("libamdhip64.so").emulator_run_workgroups(1)  # Only a sample.
-    with tw.options(device="gpu:0"):
-        if sys.argv[1] == "decode":
-            _run_decode()
-        else:
-            _run_large_problems(numpy.float16)
-            _run_large_problems(ml_dtypes.bfloat16)
+def split_launches(build: Path, target: str) -> list[Launch]:
+    return [each for line in LONG_SUMS for each in launches(build, target, [line]).values()]

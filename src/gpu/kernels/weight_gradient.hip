@@ -22,44 +22,58 @@ struct BoxCursor {
       box[i] = static_cast<Coordinate>(at);
       offsets.add({pixel * axis.output_stride, pixel * axis.stride * axis.input_stride});
     }
-    start_line();
+    start_line(a);
   }
 
   TW_INLINE void advance() {
-    if (!move_along(kLastAxis)) {
-      if (!move_along(2) && !move_along(1) && !move_along(0)) offsets = {};
-      start_line();
-    }
+    if (move_along(a, kLastAxis)) return;
+    const WeightGradientArguments& again =
+        reread(a);  // Scalar registers are too few to keep it all.
+    if (!move_along(again, 2) && !move_along(again, 1) && !move_along(again, 0)) offsets = {};
+    start_line(again);
   }
 
   // Whether all of the box's pixels exist, and none of their windows meets the padding.
-  TW_INLINE bool clear() const { return past_first_clear(kLastAxis) < clear_in_line_; }
+  TW_INLINE bool clear() const { return past_first_clear(a, kLastAxis) < clear_in_line_; }
 
   // A term's place in the box.
   TW_INLINE Address place(int i, int term) const {
     return term >> a.axes[i].first_bit & (a.axes[i].side - 1);
   }
 
+  // Whether the pixel that comes `next` places after this term's is within the output.
+  TW_INLINE bool has_pixel(int term, int next) const {
+    bool inside = true;
+    TW_UNROLL for (int i = 0; i < kPixelAxes; ++i) {
+      const PixelAxis& axis = a.axes[i];
+      const int pixels =
+          box[i] + 1 == static_cast<Coordinate>(axis.boxes.value) ? axis.last_side : axis.side;
+      inside &= (i == kLastAxis ? next : 0) < pixels - static_cast<int>(place(i, term));
+    }
+    return inside;
+  }
+
  private:
   // False if the axis starts again.
-  TW_INLINE bool move_along(int i) {
-    if (++box[i] == static_cast<Coordinate>(a.axes[i].boxes.value)) {
+  TW_INLINE bool move_along(const WeightGradientArguments& given, int i) {
+    if (++box[i] == static_cast<Coordinate>(given.axes[i].boxes.value)) {
       box[i] = 0;
       return false;
     }
-    offsets.add(a.axes[i].carry);
+    offsets.add(given.axes[i].carry);
     return true;
   }
 
-  TW_INLINE Coordinate past_first_clear(int i) const {
-    return box[i] - static_cast<Coordinate>(a.axes[i].first_clear);
+  TW_INLINE Coordinate past_first_clear(const WeightGradientArguments& given, int i) const {
+    return box[i] - static_cast<Coordinate>(given.axes[i].first_clear);
   }
 
-  TW_INLINE void start_line() {
-    clear_in_line_ = static_cast<Coordinate>(a.axes[kLastAxis].clear_boxes);
+  TW_INLINE void start_line(const WeightGradientArguments& given) {
+    bool clear = true;
     TW_UNROLL for (int i = 0; i < kLastAxis; ++i) {
-      if (past_first_clear(i) >= static_cast<Coordinate>(a.axes[i].clear_boxes)) clear_in_line_ = 0;
+      clear &= past_first_clear(given, i) < static_cast<Coordinate>(given.axes[i].clear_boxes);
     }
+    clear_in_line_ = clear ? static_cast<Coordinate>(given.axes[kLastAxis].clear_boxes) : 0;
   }
 
   Coordinate clear_in_line_ = 0;
@@ -79,15 +93,7 @@ struct ArrivingSource : MatrixSource {
   TW_INLINE bool whole(int /*count*/) const { return cursor.clear() || cursor.a.boxes_full; }
 
   TW_INLINE bool exists(const Row& /*row*/, int term, int next) const {
-    bool inside = true;
-    TW_UNROLL for (int i = 0; i < kPixelAxes; ++i) {
-      const PixelAxis& axis = cursor.a.axes[i];
-      const Coordinate left = static_cast<Coordinate>(axis.outputs) - cursor.box[i] * axis.side;
-      const int pixels =
-          left < static_cast<Coordinate>(axis.side) ? static_cast<int>(left) : axis.side;
-      inside &= (i == kLastAxis ? next : 0) < pixels - static_cast<int>(cursor.place(i, term));
-    }
-    return inside;
+    return cursor.has_pixel(term, next);
   }
 };
 
@@ -105,7 +111,6 @@ struct ShiftedSource {
   struct Row {
     Address start;
     Coordinate origin[kPixelAxes];  // What it reads in the first box.
-    Coordinate end[kPixelAxes];     // Of the inputs that this tap meets.
   };
 
   const BoxCursor<Coordinate>& cursor;
@@ -114,13 +119,9 @@ struct ShiftedSource {
   int rows;
 
   TW_INLINE Row row(int index) const {
-    Row row{data, {}, {}};
+    Row row{data, {}};
     const Index channel = split_column(cursor.a, first_column + index, [&](int i, Index tap) {
-      const PixelAxis& axis = cursor.a.axes[i];
-      const Index first = tap * axis.dilation - axis.pad;
-      move(row, i, first);
-      row.end[i] =
-          static_cast<Coordinate>(clamp(first + axis.outputs * axis.stride, 0, axis.inputs));
+      move(row, i, tap * cursor.a.axes[i].dilation - cursor.a.axes[i].pad);
     });
     row.start += channel * cursor.a.right.row_stride;
     return row;
@@ -136,14 +137,15 @@ struct ShiftedSource {
   TW_INLINE Address offset() const { return cursor.offsets.right; }
   TW_INLINE bool whole(int /*count*/) const { return cursor.clear(); }
 
-  TW_INLINE bool exists(const Row& row, int /*term*/, int next) const {
+  TW_INLINE bool exists(const Row& row, int term, int next) const {
     bool inside = true;
     TW_UNROLL for (int i = 0; i < kPixelAxes; ++i) {
       const PixelAxis& axis = cursor.a.axes[i];
       const Coordinate pixel = cursor.box[i] * axis.side + (i == kLastAxis ? next : 0);
-      inside &= row.origin[i] + pixel * static_cast<Coordinate>(axis.stride) < row.end[i];
+      inside &= row.origin[i] + pixel * static_cast<Coordinate>(axis.stride) <
+                static_cast<Coordinate>(axis.inputs);
     }
-    return inside;
+    return (cursor.a.boxes_full || cursor.has_pixel(term, next)) && inside;
   }
 
   TW_INLINE bool rows_adjacent() const {
