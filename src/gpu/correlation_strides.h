@@ -26,12 +26,6 @@ inline bool lies_in_chunks(const Correlation& nest, Index Offsets::* tensor, con
   return aligned;
 }
 
-// Whether 32 bits can tell every input from the padding on both sides of it.
-inline bool has_short_coordinates(const SlidingAxis& axis) {
-  return max(axis.inputs + max(-axis.first_input, 0), max(axis.first_input, 0) + axis.range()) <=
-         INT32_MAX;
-}
-
 // Those of the input that some window covers, in all groups.
 inline double input_elements(const Correlation& nest) {
   double count = volume(nest.groups.size, nest.channels.size);

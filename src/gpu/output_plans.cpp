@@ -9,6 +9,12 @@
 namespace tw::gpu {
 namespace {
 
+// Whether 32 bits can tell every input from the padding on both sides of it.
+bool has_short_coordinates(const SlidingAxis& axis) {
+  return max(axis.inputs + max(-axis.first_input, 0), max(axis.first_input, 0) + axis.range()) <=
+         INT32_MAX;
+}
+
 // The number of taps in a step that takes the fewest steps. Each tap keeps a chunk or more.
 Index taps_in_step(const Correlation& nest) {
   const auto steps = [&](Index taps) {

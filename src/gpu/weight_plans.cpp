@@ -47,7 +47,13 @@ Axes ending_with(const Correlation& nest, int last) {
   return axes;
 }
 
+// No tensor has room for two such axes.
+bool is_long(const SlidingAxis& axis) { return axis.outputs.size > INT32_MAX; }
+
+// The one that is last in the kernel, unless another saves steps.
 int innermost_axis(const Correlation& nest) {
+  const auto* found = std::ranges::find_if(nest.axes, is_long);
+  if (found != std::end(nest.axes)) return static_cast<int>(found - nest.axes);
   int axis = kLastAxis;
   while (axis > 0 && nest.axes[axis].outputs.size == 1) --axis;
   return axis;
@@ -55,10 +61,12 @@ int innermost_axis(const Correlation& nest) {
 
 // A thread's piece lies along the last axis. Unless pixels are adjacent in memory, any may be last.
 Box cheapest_box(const Correlation& nest, Index piece_terms, bool pixels_adjacent) {
-  const Index terms = step_terms(nest.dtype), innermost = innermost_axis(nest);
+  const Index terms = step_terms(nest.dtype);
+  const int innermost = innermost_axis(nest);
+  const int outermost = pixels_adjacent || is_long(nest.axes[innermost]) ? innermost : 0;
   Box best;
   double least = std::numeric_limits<double>::infinity();
-  for (auto last = static_cast<int>(innermost); last >= (pixels_adjacent ? innermost : 0); --last) {
+  for (int last = innermost; last >= outermost; --last) {
     Box box{.axes = ending_with(nest, last)};
     auto& [a, b, c, d] = box.sides;
     for (d = terms; d >= piece_terms; d /= 2) {
@@ -86,15 +94,15 @@ void set_axes(WeightGradientArguments& a, const Box& box) {
                               static_cast<Address>(side) * given.stride * given.input_stride};
     a.axes[i] = {.boxes = divisor(boxes),
                  .taps = divisor(given.taps.size),
+                 .stride = divisor(given.stride),
                  .first_bit = first_bit,
                  .side = static_cast<int>(side),
-                 .last_side = static_cast<int>(given.outputs.size - (boxes - 1) * side),
+                 .outputs = given.outputs.size,
                  .inputs = given.inputs,
-                 .stride = given.stride,
                  .dilation = given.dilation,
                  .pad = -given.first_input,
-                 .first_clear = first_clear,
-                 .clear_boxes = clear,
+                 .first_clear = first_clear * side,
+                 .clear = clear * side,
                  .input_stride = given.input_stride,
                  .output_stride = given.outputs.step.output,
                  .weight_stride = given.taps.step.weight,
@@ -147,12 +155,7 @@ bool pixels_in_chunks(Correlation nest) {
 }
 
 Fetch best_fetch(const Correlation& nest) {
-  // A box may overhang its axis by a step's worth of strides.
-  const auto is_short = [&](SlidingAxis axis) {
-    axis.outputs.size += step_terms(nest.dtype);
-    return axis.stride <= INT32_MAX && has_short_coordinates(axis);
-  };
-  if (!std::ranges::all_of(nest.axes, is_short)) return Fetch::gather;
+  if (std::ranges::any_of(nest.axes, is_long)) return Fetch::gather;
   if (lies_in_chunks(nest, &Offsets::output, nest.filters) &&
       lies_in_chunks(nest, &Offsets::input, nest.channels)) {
     return Fetch::along_rows;

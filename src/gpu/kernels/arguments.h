@@ -115,11 +115,10 @@ struct ConvArguments : ProductArguments {
 constexpr int kPixelAxes = 4;  // The batch is one of them.
 
 struct PixelAxis {
-  Divisor boxes, taps;
-  int first_bit = 0;            // Of those in a term that give its place in the box.
-  int side = 1, last_side = 1;  // The last box may overhang the output.
-  Index inputs = 1, stride = 0, dilation = 0, pad = 0;
-  Index first_clear = 0, clear_boxes = 0;  // The boxes that are full and meet no padding.
+  Divisor boxes, taps, stride;
+  int first_bit = 0, side = 1;  // A term's bits give its place in the box.
+  Index outputs = 1, inputs = 1, dilation = 0, pad = 0;
+  Index first_clear = 0, clear = 0;  // The outputs in boxes that are full and meet no padding.
   Index input_stride = 0, output_stride = 0, weight_stride = 0, addend_stride = 0;
   OperandOffsets carry{};
 };

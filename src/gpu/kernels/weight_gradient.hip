@@ -4,7 +4,8 @@
 
 namespace tw::gpu {
 
-constexpr int kLastAxis = kPixelAxes - 1;  // A piece's terms lie along it.
+constexpr int kLastAxis = kPixelAxes - 1;                     // A piece's terms lie along it.
+constexpr unsigned kLongestSide = kStepChunks * kChunkBytes;  // No box's is longer.
 
 // The box of pixels that the sum has got to. Every box has one shape, so a thread keeps its place
 // in them, and a step moves only what the whole wave shares. After the last box comes the first, so
@@ -13,67 +14,72 @@ template <class Coordinate>
 struct BoxCursor {
   const WeightGradientArguments& a;
   OperandOffsets offsets;
-  Coordinate box[kPixelAxes] = {};
+  // The box's first pixel. Only the last axis can be longer than 2³¹.
+  std::uint32_t outer[kLastAxis] = {};
+  Coordinate last = 0;
 
   TW_INLINE BoxCursor(const WeightGradientArguments& arguments, Index step) : a(arguments) {
     TW_UNROLL for (int i = kLastAxis; i >= 0; --i) {
       const PixelAxis& axis = a.axes[i];
-      const Address at = take_digit(step, axis.boxes), pixel = at * axis.side;
-      box[i] = static_cast<Coordinate>(at);
-      offsets.add({pixel * axis.output_stride, pixel * axis.stride * axis.input_stride});
+      const Address pixel = take_digit(step, axis.boxes) * axis.side;
+      if (i == kLastAxis) last = static_cast<Coordinate>(pixel);
+      if (i < kLastAxis) outer[i] = static_cast<std::uint32_t>(pixel);
+      offsets.add({pixel * axis.output_stride, pixel * axis.stride.value * axis.input_stride});
     }
     start_line(a);
   }
 
   TW_INLINE void advance() {
-    if (move_along(a, kLastAxis)) return;
-    const WeightGradientArguments& again =
-        reread(a);  // Scalar registers are too few to keep it all.
-    if (!move_along(again, 2) && !move_along(again, 1) && !move_along(again, 0)) offsets = {};
+    if (move_along(a.axes[kLastAxis], last)) return;
+    const auto& again = reread(a);  // Scalar registers are too few to keep it all.
+    const auto move_outer = [&](int i) { return move_along(again.axes[i], outer[i]); };
+    if (!move_outer(2) && !move_outer(1) && !move_outer(0)) offsets = {};
     start_line(again);
   }
 
   // Whether all of the box's pixels exist, and none of their windows meets the padding.
-  TW_INLINE bool clear() const { return past_first_clear(a, kLastAxis) < clear_in_line_; }
+  TW_INLINE bool clear() const {
+    return last - static_cast<Coordinate>(a.axes[kLastAxis].first_clear) < clear_in_line_;
+  }
 
   // A term's place in the box.
-  TW_INLINE Address place(int i, int term) const {
+  TW_INLINE unsigned place(int i, int term) const {
     return term >> a.axes[i].first_bit & (a.axes[i].side - 1);
   }
 
-  // Whether the pixel that comes `next` places after this term's is within the output.
+  // Whether the output has the pixel that comes `next` places after this term's.
   TW_INLINE bool has_pixel(int term, int next) const {
-    bool inside = true;
-    TW_UNROLL for (int i = 0; i < kPixelAxes; ++i) {
-      const PixelAxis& axis = a.axes[i];
-      const int pixels =
-          box[i] + 1 == static_cast<Coordinate>(axis.boxes.value) ? axis.last_side : axis.side;
-      inside &= (i == kLastAxis ? next : 0) < pixels - static_cast<int>(place(i, term));
-    }
+    const auto within = [&](int i, auto first, int further) {
+      const auto left = static_cast<decltype(first)>(a.axes[i].outputs) - first;
+      return place(i, term) + further <
+             static_cast<unsigned>(left < kLongestSide ? left : kLongestSide);
+    };
+    bool inside = within(kLastAxis, last, next);
+    TW_UNROLL for (int i = 0; i < kLastAxis; ++i) inside &= within(i, outer[i], 0);
     return inside;
   }
 
  private:
   // False if the axis starts again.
-  TW_INLINE bool move_along(const WeightGradientArguments& given, int i) {
-    if (++box[i] == static_cast<Coordinate>(given.axes[i].boxes.value)) {
-      box[i] = 0;
+  template <class Unsigned>
+  TW_INLINE bool move_along(const PixelAxis& axis, Unsigned& pixel) {
+    pixel += axis.side;
+    if (pixel >= static_cast<Unsigned>(axis.outputs)) {
+      pixel = 0;
       return false;
     }
-    offsets.add(given.axes[i].carry);
+    offsets.add(axis.carry);
     return true;
-  }
-
-  TW_INLINE Coordinate past_first_clear(const WeightGradientArguments& given, int i) const {
-    return box[i] - static_cast<Coordinate>(given.axes[i].first_clear);
   }
 
   TW_INLINE void start_line(const WeightGradientArguments& given) {
     bool clear = true;
     TW_UNROLL for (int i = 0; i < kLastAxis; ++i) {
-      clear &= past_first_clear(given, i) < static_cast<Coordinate>(given.axes[i].clear_boxes);
+      const PixelAxis& axis = given.axes[i];
+      clear &= outer[i] - static_cast<std::uint32_t>(axis.first_clear) <
+               static_cast<std::uint32_t>(axis.clear);
     }
-    clear_in_line_ = clear ? static_cast<Coordinate>(given.axes[kLastAxis].clear_boxes) : 0;
+    clear_in_line_ = clear ? static_cast<Coordinate>(given.axes[kLastAxis].clear) : 0;
   }
 
   Coordinate clear_in_line_ = 0;
@@ -104,13 +110,34 @@ TW_INLINE Index split_column(const WeightGradientArguments& a, Index column, con
   return inner + column;
 }
 
-// The input, with a row for each tap and channel. `Coordinate` is unsigned, so that one comparison
-// finds the padding on both sides.
+// The outputs along one axis that a tap pairs with an input, and not with padding. `Coordinate` is
+// unsigned, so that one comparison finds both ends.
+template <class Coordinate>
+struct Reach {
+  Coordinate first = 0, count = 0;
+
+  // `input` is the one that the tap meets at output 0.
+  TW_INLINE static Reach of(const PixelAxis& axis, Index input) {
+    const auto outputs_before = [&](Index limit) {
+      Index quotient = max(limit - input, 0) + axis.stride.value - 1;
+      take_digit(quotient, axis.stride);
+      return static_cast<Coordinate>(min(quotient, axis.outputs));
+    };
+    const Coordinate first = outputs_before(0);
+    return {first, outputs_before(axis.inputs) - first};
+  }
+
+  TW_INLINE bool has(Coordinate output) const { return output - first < count; }
+};
+
+// The input, with a row for each tap and channel.
 template <class Coordinate>
 struct ShiftedSource {
   struct Row {
     Address start;
-    Coordinate origin[kPixelAxes];  // What it reads in the first box.
+    // Less the piece's place in its box.
+    Reach<std::uint32_t> outer[kLastAxis];
+    Reach<Coordinate> last;
   };
 
   const BoxCursor<Coordinate>& cursor;
@@ -119,9 +146,16 @@ struct ShiftedSource {
   int rows;
 
   TW_INLINE Row row(int index) const {
-    Row row{data, {}};
+    Row row{data, {}, {}};
     const Index channel = split_column(cursor.a, first_column + index, [&](int i, Index tap) {
-      move(row, i, tap * cursor.a.axes[i].dilation - cursor.a.axes[i].pad);
+      const PixelAxis& axis = cursor.a.axes[i];
+      const Index input = tap * axis.dilation - axis.pad;
+      row.start += static_cast<Address>(input) * axis.input_stride;
+      if (i == kLastAxis) {
+        row.last = Reach<Coordinate>::of(axis, input);
+      } else {
+        row.outer[i] = Reach<std::uint32_t>::of(axis, input);
+      }
     });
     row.start += channel * cursor.a.right.row_stride;
     return row;
@@ -129,33 +163,25 @@ struct ShiftedSource {
 
   TW_INLINE void seek(Row& row, int term) const {
     TW_UNROLL for (int i = 0; i < kPixelAxes; ++i) {
-      move(row, i, cursor.place(i, term) * cursor.a.axes[i].stride);
+      const PixelAxis& axis = cursor.a.axes[i];
+      row.start += Address{cursor.place(i, term)} * axis.stride.value * axis.input_stride;
+      if (i < kLastAxis) row.outer[i].first -= cursor.place(i, term);
     }
+    row.last.first -= cursor.place(kLastAxis, term);
   }
 
   TW_INLINE static bool has(const Row& /*row*/) { return true; }
   TW_INLINE Address offset() const { return cursor.offsets.right; }
   TW_INLINE bool whole(int /*count*/) const { return cursor.clear(); }
 
-  TW_INLINE bool exists(const Row& row, int term, int next) const {
-    bool inside = true;
-    TW_UNROLL for (int i = 0; i < kPixelAxes; ++i) {
-      const PixelAxis& axis = cursor.a.axes[i];
-      const Coordinate pixel = cursor.box[i] * axis.side + (i == kLastAxis ? next : 0);
-      inside &= row.origin[i] + pixel * static_cast<Coordinate>(axis.stride) <
-                static_cast<Coordinate>(axis.inputs);
-    }
-    return (cursor.a.boxes_full || cursor.has_pixel(term, next)) && inside;
+  TW_INLINE bool exists(const Row& row, int /*term*/, int next) const {
+    bool inside = row.last.has(cursor.last + next);
+    TW_UNROLL for (int i = 0; i < kLastAxis; ++i) inside &= row.outer[i].has(cursor.outer[i]);
+    return inside;
   }
 
   TW_INLINE bool rows_adjacent() const {
     return magnitude(cursor.a.right.row_stride) < magnitude(term_stride);
-  }
-
- private:
-  TW_INLINE void move(Row& row, int i, Address distance) const {
-    row.origin[i] += static_cast<Coordinate>(distance);
-    row.start += distance * cursor.a.axes[i].input_stride;
   }
 };
 
@@ -186,8 +212,8 @@ struct WeightGradientOperands {
   }
 };
 
-// Only the kernels that gather take axes longer than 2³¹. Pixels lie in aligned chunks only where
-// the filter does not slide along them, and such layers are seldom narrow.
+// Only the kernels that gather take an axis longer than 2³¹. Pixels lie in aligned chunks only
+// where the filter does not slide along them, and such layers are seldom narrow.
 #define TW_FETCHED(Coordinate, fetch, ...) \
   TW_PRODUCT_KERNEL(weight_gradient, __VA_ARGS__, WeightGradientOperands<Coordinate>, fetch, fetch)
 #define TW_ANY_TILE(...) \
