@@ -12,6 +12,9 @@ namespace {
 
 // The estimates' machine, for one compute unit. They only rank configurations and size launches.
 constexpr double kMatrixFlops = 1.5e12, kFp32MatrixFlops = 4e11, kFmaFlops = 2e11;
+// Beside fp32, these follow the issue cycles of the matmul's main loop.
+constexpr double kTf32Flops = 9e11, kBf16x3Speedup = 1.3, kSlowBf16x3Speedup = 0.7;
+constexpr double kGathersPerSecond = 7e9;
 constexpr double kLaunchSeconds = 5e-6, kTaskSeconds = 1e-6, kUnitBytesPerSecond = 2e10;
 constexpr Index kTasksInFlight = 2;  // On each compute unit, to hide one another's waits.
 
@@ -25,20 +28,21 @@ bool has_matrix_cores(const Device& device, DType dtype) {
   return device.has(concat("matrix_", name(dtype)));
 }
 
-double unit_flops(const Device& device, const Work& work) {
-  if (work.multiplier == Multiplier::kTf32) {
-    // Converting the operands takes issue cycles too.
-    return kMatrixFlops * (device.has("matrix_tf32") ? 0.4 : 0.2);
+double unit_flops(const Device& device, DType dtype, Multiplier multiplier) {
+  if (multiplier == Multiplier::kTf32) {
+    if (device.has("matrix_tf32")) return kTf32Flops;
+    return unit_flops(device, dtype, Multiplier::kMatrix) *
+           (device.has("slow_bf16x3") ? kSlowBf16x3Speedup : kBf16x3Speedup);
   }
-  if (work.multiplier == Multiplier::kFma || !has_matrix_cores(device, work.dtype))
-    return kFmaFlops;
-  return work.dtype == DType::kF32 ? kFp32MatrixFlops : kMatrixFlops;
+  if (multiplier == Multiplier::kFma || !has_matrix_cores(device, dtype)) return kFmaFlops;
+  return dtype == DType::kF32 ? kFp32MatrixFlops : kMatrixFlops;
 }
 
-// A step waits for its multiplies, or for its share of the memory traffic.
+// A step waits for its instructions, or for its share of the memory traffic.
 double step_seconds(const Device& device, const Work& work) {
   const double step_bytes = work.bytes / volume(max(work.tiles, 1), max(work.steps, 1));
-  return kTasksInFlight * std::max(work.step_flops / (unit_flops(device, work) * work.efficiency),
+  const double flops = unit_flops(device, work.dtype, work.multiplier) * work.efficiency;
+  return kTasksInFlight * std::max(work.step_flops / flops + work.step_gathers / kGathersPerSecond,
                                    step_bytes / kUnitBytesPerSecond);
 }
 

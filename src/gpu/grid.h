@@ -48,6 +48,7 @@ struct Work {
   Index slices = 1;          // The tasks that share the merging of a tile.
   double bytes = 0;          // That must come from memory and go to it, in all.
   Multiplier multiplier = Multiplier::kMatrix;
+  double step_gathers = 0;  // The elements that a step loads one at a time.
 };
 
 // The number of splits that fills the device, and keeps each task short. One if none is needed.

@@ -97,8 +97,9 @@ class ProductPlan {
     Index matrices = a.rows == 0 || a.columns == 0 ? 0 : a.interleaved.size.value;
     for (const BatchAxis& axis : a.batch) matrices *= axis.size.value;
 
-    double efficiency = tiling.efficiency;
-    for (const Fetch fetch : {p_.left, p_.right}) efficiency *= fetch == Fetch::gather ? 0.6 : 1;
+    const Index terms = min(a.steps, 1) * step_terms(p_.dtype);
+    const Index gathered_rows = (p_.left == Fetch::gather ? tiling.rows : 0) +
+                                (p_.right == Fetch::gather ? tiling.columns : 0);
     const double result_bytes =
         volume(matrices, a.rows, a.columns, a.fp32_result ? 4 : size_of(p_.dtype),
                p_.addend_slot == Slots::kAbsent ? 1 : 2);
@@ -109,13 +110,14 @@ class ProductPlan {
         .dtype = p_.dtype,
         .tiles = matrices * a.band_tiles.value * a.bands.value * a.column_tiles.value,
         .steps = a.steps,
-        .step_flops = 2 * volume(sums, min(a.steps, 1) * step_terms(p_.dtype)),
-        .efficiency = efficiency,
+        .step_flops = 2 * volume(sums, terms),
+        .efficiency = tiling.efficiency,
         .partial_bytes = 4 * sums,
         .partial_share = volume(min(a.columns, tiling.columns)) / volume(tiling.columns),
         .slices = sums / kSliceSums,
         .bytes = p_.operand_bytes / volume(outer_count(p_)) + result_bytes,
-        .multiplier = tiling.tf32 ? Multiplier::kTf32 : Multiplier::kMatrix};
+        .multiplier = tiling.tf32 ? Multiplier::kTf32 : Multiplier::kMatrix,
+        .step_gathers = volume(gathered_rows, terms)};
     return {device, work, tiling.split ? useful_splits(device, work, kLeastSplitSteps) : 1,
             max_workspace};
   }

@@ -44,9 +44,8 @@ TEST_P(Tf32, RunsOnlyWhereAllowedAndEstimatedFaster) {
     const Configuration exact = choice(device, line, false), allowed = choice(device, line, true);
     EXPECT_EQ(exact.precision, "f32") << line;
     EXPECT_LE(allowed.seconds, exact.seconds) << line;
-    // Three bf16 products do not outrun fp32 on every matrix core.
-    if (precision == "bf16x3" && device.has("matrix_f32")) continue;
-    EXPECT_EQ(allowed.precision, precision.empty() ? "f32" : precision) << line;
+    EXPECT_EQ(allowed.precision, precision.empty() || device.has("slow_bf16x3") ? "f32" : precision)
+        << line;
   }
   EXPECT_EQ(choice(device, "matmul dtype=f16 m=4096 n=4096 k=4096", true).precision,
             name(gpu::precision(device, DType::kF16)));

@@ -17,7 +17,8 @@
 #define TW_MMA_16 Rdna3Wmma
 #define TW_MMA_32 Fma
 #define TW_MMA_TF32 Bf16x3<Rdna3Wmma<Bf16>>
-#define TW_CAPABILITIES tw_capabilities__wmma__matrix_f16__matrix_bf16__matrix_bf16x3
+// Its WMMA has only twice the rate of dual-issued FMA.
+#define TW_CAPABILITIES tw_capabilities__wmma__matrix_f16__matrix_bf16__matrix_bf16x3__slow_bf16x3
 #elif defined(__GFX9__)
 #include "gpu/kernels/mma/cdna.h"
 #define TW_MMA_16 CdnaMfma
