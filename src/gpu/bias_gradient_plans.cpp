@@ -11,7 +11,7 @@
 namespace tw::gpu {
 namespace {
 
-constexpr Index kCacheLineBytes = 128, kLeastSplitSteps = 2;
+constexpr Index kCacheLineBytes = 128;
 
 // The nest with its pixels in as few axes as can be, from the innermost in memory outwards.
 Correlation in_memory_order(Correlation nest) {
@@ -90,7 +90,7 @@ class BiasGradientPlan {
     // A single element keeps a thread waiting about as long as half a chunk.
     work.bytes =
         volume(work.tiles, work.steps, kBiasLoads, kThreads, kChunkBytes / (chunks ? 1 : 2));
-    return {device, work, useful_splits(device, work, kLeastSplitSteps), max_workspace};
+    return {device, work, useful_splits(device, work, 1), max_workspace};
   }
 
   Slots slots_;

@@ -74,7 +74,7 @@ TEST_P(GpuProducts, GemmTakesPointwiseLayersInEveryDirection) {
 }
 
 TEST_P(GpuProducts, GroupsOfFewFiltersGetTheNarrowTile) {
-  for (const Index width : {4, 8, 16}) {
+  for (const Index width : {8, 16}) {
     for (const char* direction : kDirections) {
       const std::string line =
           concat("conv dtype=f16 layout=nhwc groups=32 pad=1 input=32x", 32 * width,

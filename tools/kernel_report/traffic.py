@@ -18,19 +18,25 @@ LARGE = [
         *(f"matmul m=8192 n=8192 k=128 layout={layout}" for layout in ("nn", "nt", "tn", "tt")),
         "conv input=4x64x128x128 weight=256x64x3x3 pad=1 layout=nhwc",
         "conv input=4x256x128x128 weight=64x256x3x3 pad=1 layout=nhwc direction=data_gradient",
-        "conv input=4x256x64x64 weight=256x256x3x3 pad=1 layout=nhwc direction=weight_gradient",
-        "conv input=4x1024x64x64 weight=512x1024x1x1 direction=weight_gradient",
+        "conv input=1x1024x16x16 weight=1024x1024x3x3 pad=1 layout=nhwc direction=weight_gradient",
+        "conv input=2x4096x8x16 weight=4096x4096x1x1 direction=weight_gradient",
         "attention q=16x256x32x64",
         "attention q=16x256x32x128",
     )
 ]
 
 # These have too few outputs to fill a device, so their sums must be split.
-_SMALL_WEIGHT = "conv dtype=f16 input=32x64x56x56 weight=64x64x3x3 pad=1 direction=weight_gradient"
 LONG_SUMS = [
     "attention dtype=f16 q=1x1x32x128 kv=1x8192x8x128",
-    f"{_SMALL_WEIGHT} bias layout=nhwc",
-    f"{_SMALL_WEIGHT} bias layout=nchw",
+    *(
+        f"conv dtype=f16 direction=weight_gradient {layer}"
+        for layer in (
+            "input=4x64x56x56 weight=64x64x3x3 pad=1 layout=nhwc",
+            # With no channels, only the bias is summed.
+            "input=32x0x56x56 weight=64x0x1x1 bias layout=nhwc",
+            "input=32x0x56x56 weight=64x0x1x1 bias layout=nchw",
+        )
+    ),
 ]
 
 
