@@ -56,7 +56,9 @@ def test_the_ptx_declares_nothing_external():
 
 @pytest.mark.parametrize("target", AMD)
 def test_the_declared_way_to_do_tf32_is_the_one_in_the_code(target):
-    declared = re.findall(rb"matrix_(tf32|bf16x3)", (BUILD / f"gpu/matmul.{target}.hsaco").read_bytes())
+    declared = re.findall(
+        rb"matrix_(tf32|bf16x3)", (BUILD / f"gpu/matmul.{target}.hsaco").read_bytes()
+    )
     ways = {
         "tf32" if "xf32" in instruction.name else "bf16x3"
         for kernel in report.all_kernels(BUILD, target)

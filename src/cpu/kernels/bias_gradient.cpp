@@ -34,12 +34,10 @@ void bias_gradient(const ConvTask& task, std::byte* scratch) {
     const Correlation box = task.cut.box(task.nest, index);
     const Index pixels = box.pixels(), plane_words = round_up(pixels, kLanes);
     if (pixels == 0) continue;
-    Index steps[kSlidingAxes] = {0, 0, 0, planar ? 1 : row_words};
-    for (int a = 2; a >= 0; --a) steps[a] = steps[a + 1] * box.axes[a + 1].outputs.size;
     if (planar) {
       for (Index f = 1; f <= filters.size; ++f) store(outputs + f * plane_words - kLanes, Vec{});
       Box(task, &Offsets::output, box.origin, {box.axes[3].outputs, 1})
-          .by_outputs(box, steps, 2)
+          .by_pixels(box, box.axes[3].outputs.size, 2)
           .by(filters, plane_words)
           .load(outputs);
       for (Index f = 0; f < filters.size; ++f) {
@@ -48,7 +46,7 @@ void bias_gradient(const ConvTask& task, std::byte* scratch) {
       }
     } else {
       if (row_words != filters.size) clear(outputs, pixels * row_words);
-      Box(task, &Offsets::output, box.origin, {filters, 1}).by_outputs(box, steps).load(outputs);
+      Box(task, &Offsets::output, box.origin, {filters, 1}).by_pixels(box, row_words).load(outputs);
       for (Index f = 0; f < filters.size; f += kLanes) {
         store(totals + f, load(totals + f) + sum_vectors(outputs + f, pixels, row_words));
       }

@@ -15,6 +15,12 @@ bool continues(const Extent& inner, const Extent& outer, Role role) {
 Box::Box(const ConvTask& task, Role role, const Offsets& origin, const Extent& columns)
     : task_(task), role_(role), origin_(origin), columns_(columns) {}
 
+Box::Box(const ConvTask& task, Role role, const Offsets& origin, const Loop& columns, Index first,
+         Index count)
+    : Box(task, role, origin, {columns, 1}) {
+  columns_.loop.narrow(origin_, first, count);
+}
+
 Box& Box::by(const Loop& loop, Index word_step) {
   if (loop.size == 1) return *this;
   Extent extent{loop, word_step};
@@ -34,6 +40,12 @@ Box& Box::by(const Loop& loop, Index word_step) {
 
 Box& Box::by_outputs(const Correlation& nest, const Index* word_steps, int axis) {
   for (; axis >= 0; --axis) by(nest.axes[axis].outputs, word_steps[axis]);
+  return *this;
+}
+
+Box& Box::by_pixels(const Correlation& nest, Index pixel_words, int axis) {
+  for (; axis >= 0; pixel_words *= nest.axes[axis--].outputs.size)
+    by(nest.axes[axis].outputs, pixel_words);
   return *this;
 }
 
@@ -112,8 +124,7 @@ Result result_at(const ConvTask& task, Role role, const Offsets& at, const Offse
 }
 
 TermOrder::TermOrder(const Correlation& nest, Index channels, const Index (&taps)[kSlidingAxes],
-                     Index unit)
-    : first(0), channels_inside_(false) {
+                     Index unit) {
   for (const SlidingAxis& axis : nest.axes) {
     channels_inside_ |= magnitude(axis.taps.step.weight) > magnitude(nest.channels.step.weight);
   }

@@ -21,10 +21,17 @@ class Box {
   // `columns` is the loop that is consecutive in the buffer, or that runs along packed pairs.
   Box(const ConvTask& task, Role role, const Offsets& origin, const Extent& columns);
 
+  // The same, with up to `count` of the loop from `first` on, consecutive in the buffer.
+  Box(const ConvTask& task, Role role, const Offsets& origin, const Loop& columns, Index first,
+      Index count);
+
   // Adds an outer loop. Innermost first is best, so that loops merge.
   Box& by(const Loop& loop, Index word_step);
   // Adds the nest's outputs, given the steps of the four axes, from this axis outwards.
   Box& by_outputs(const Correlation& nest, const Index* word_steps, int axis = kSlidingAxes - 1);
+
+  // The same, where the buffer has the pixels one after another, `pixel_words` apart.
+  Box& by_pixels(const Correlation& nest, Index pixel_words, int axis = kSlidingAxes - 1);
 
   template <class Format = Floats>
   void load(float* words) const;
@@ -58,8 +65,8 @@ Index add_outer_axis(Offset* offsets, Index size, Index count, Index step) {
 // Steps for a block's terms that follow the weights' order in memory, so that they move in long
 // runs.
 struct TermOrder {
-  Index channel_step, tap_steps[kSlidingAxes];  // Of any sign.
-  Index first;                                  // The place of channel 0 and tap 0.
+  Index channel_step, tap_steps[kSlidingAxes] = {};  // Of any sign.
+  Index first = 0;                                   // The place of channel 0 and tap 0.
 
   // For a block of `channels` × `taps` places, each `unit` wide.
   TermOrder(const Correlation& nest, Index channels, const Index (&taps)[kSlidingAxes], Index unit);
@@ -87,7 +94,7 @@ struct TermOrder {
   }
 
  private:
-  bool channels_inside_;
+  bool channels_inside_ = false;
 };
 
 }  // namespace tw::cpu::TW_ISA

@@ -41,28 +41,6 @@ class ResultRows {
   BlockBuffers& buffers_;
 };
 
-// Calls body(box of up to a strip's filters, its first word).
-template <class Body>
-void for_each_strip(const ConvTask& task, Role role, const Correlation& nest, Index filter,
-                    Index filters, Index strip_words, const Body& body) {
-  for (Index first = 0; first < filters; first += kTileColumns) {
-    Loop lanes = nest.filters;
-    Offsets origin = nest.origin;
-    lanes.narrow(origin, filter + first, min(kTileColumns, filters - first));
-    Box box(task, role, origin, {lanes, 1});
-    body(box, first / kTileColumns * strip_words);
-  }
-}
-
-// Some filters of a nest, as the columns of a box that is only prefetched.
-Box some_filters(const ConvTask& task, Role role, const Correlation& nest, Index filter,
-                 Index filters) {
-  Loop columns = nest.filters;
-  Offsets origin = nest.origin;
-  columns.narrow(origin, filter, filters);
-  return {task, role, origin, {columns, 1}};
-}
-
 // A depth block is some channels and a box of taps.
 template <class Format>
 class ForwardOperands : public ResultRows {
@@ -76,8 +54,9 @@ class ForwardOperands : public ResultRows {
     buffers.output_offsets[0] = buffers.addend_offsets[0] = 0;
     for (Index a = kSlidingAxes - 1, pixels = 1; a >= 0; --a) {
       const Loop& outputs = box.axes[a].outputs;
-      if (task.addend)
+      if (task.addend) {
         add_outer_axis(buffers.addend_offsets, pixels, outputs.size, outputs.step.addend);
+      }
       pixels = add_outer_axis(buffers.output_offsets, pixels, outputs.size, outputs.step.output);
     }
   }
@@ -102,20 +81,19 @@ class ForwardOperands : public ResultRows {
   void load_panel(Index filter, Index filters, Index strip_words) {
     if (block_.channels.size == 0) return;
     const TermOrder order(in_words(), kTileColumns);
-    if constexpr (Format::kTerms == 1) {
-      for_each_strip(task_, &Offsets::weight, block_, filter, filters, strip_words,
-                     [&](Box& box, Index word) {
-                       order.add_terms(box, block_).load(buffers_.panel + word + order.first);
-                     });
-    } else {
-      for (Index first = 0; first < filters; first += kTileColumns) {
-        Loop lanes = block_.filters;
-        Offsets origin = block_.origin;
-        lanes.narrow(origin, filter + first, min(kTileColumns, filters - first));
+    for (Index first = 0; first < filters; first += kTileColumns) {
+      float* strip = buffers_.panel + first / kTileColumns * strip_words + order.first;
+      Loop lanes = block_.filters;
+      Offsets origin = block_.origin;
+      lanes.narrow(origin, filter + first, min(kTileColumns, filters - first));
+      if constexpr (Format::kTerms == 1) {
+        Box box(task_, &Offsets::weight, origin, {lanes, 1});
+        order.add_terms(box, block_).load(strip);
+      } else {
         Box box(task_, &Offsets::weight, origin, {block_.channels, order.channel_step});
         box.by(lanes, 1);
         for (int a = kSlidingAxes - 1; a > 0; --a) box.by(block_.axes[a].taps, order.tap_steps[a]);
-        box.load<Format>(buffers_.panel + first / kTileColumns * strip_words + order.first);
+        box.load<Format>(strip);
       }
     }
   }
@@ -131,7 +109,7 @@ class ForwardOperands : public ResultRows {
   void queue_panel(Index index, Index filter, Index filters) {
     if (index == blocks_) return;
     const Correlation block = task_.cut.term_block(nest_, index);
-    Box box = some_filters(task_, &Offsets::weight, block, filter, filters);
+    Box box(task_, &Offsets::weight, block.origin, block.filters, filter, filters);
     TermOrder(block, 1).add_terms(box, block).queue(buffers_.next_operands);
   }
 
@@ -204,21 +182,16 @@ class WeightGradientOperands : public ResultRows {
   }
 
   void queue_panel(Index index, Index filter, Index filters) {
-    if (index == depth_blocks()) return;
-    const Correlation next = box(index);
-    Box gradient = some_filters(task_, &Offsets::output, next, filter, filters);
-    add_pixels(gradient, next).queue(buffers_.next_operands);
+    if (index < depth_blocks())
+      gradients(box(index), filter, filters).queue(buffers_.next_operands);
   }
 
  private:
   Correlation box(Index index) const { return task_.cut.box(nest_, task_.first_box + index); }
 
-  static Box& add_pixels(Box& box, const Correlation& nest) {
-    Index step = kTileColumns;
-    for (int a = kSlidingAxes - 1; a >= 0; step *= nest.axes[a--].outputs.size) {
-      box.by(nest.axes[a].outputs, step);
-    }
-    return box;
+  Box gradients(const Correlation& pixels, Index filter, Index filters) const {
+    return Box(task_, &Offsets::output, pixels.origin, pixels.filters, filter, filters)
+        .by_pixels(pixels, kTileColumns);
   }
 
   TermOrder order_;

@@ -110,8 +110,8 @@ struct Patch {
 };
 
 // Names the inputs under a box, in long runs, whatever the layout that they will be packed in.
-inline void queue_inputs(const ConvTask& task, const Correlation& nest, const Loop& planes,
-                         PrefetchQueue& queue) {
+TW_INLINE void queue_inputs(const ConvTask& task, const Correlation& nest, const Loop& planes,
+                            PrefetchQueue& queue) {
   if (nest.empty()) return;
   const bool planar = planes.step.input != size_of(nest.dtype);
   const Patch patch(nest, planar ? 1 : planes.size);

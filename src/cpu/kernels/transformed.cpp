@@ -104,10 +104,9 @@ class Transformed {
   }
 
   void compute_weight_gradient() {
-    bool started = false;
     for (Index index = task_.first_box; index < task_.end_box; ++index) {
       const Correlation box = cut_.box(task_.nest, index);
-      const bool last = index + 1 == task_.end_box;
+      const bool first = index == task_.first_box, last = index + 1 == task_.end_box;
       const Index tiles = transform_inputs(box);
       for (Index panel = 0; panel < panels(); ++panel) {
         transform_gradients(box, panel);
@@ -120,11 +119,10 @@ class Transformed {
           queue_outputs(next, 0);
         }
         if (last) queue_weights(task_.nest, panel);
-        if (!started && tiles == 0) clear(sums(panel), layout_.sums.words);
-        multiply(box, tiles, panel, right_, started);
+        if (first && tiles == 0) clear(sums(panel), layout_.sums.words);
+        multiply(box, tiles, panel, right_, !first);
         if (last) store_weights(panel);
       }
-      started = true;
     }
   }
 
@@ -157,10 +155,7 @@ class Transformed {
 
   // Some of the output's lanes, as the columns of a box.
   Box lanes_box(Role role, const Correlation& nest, Index first, Index count) const {
-    Loop lanes = output_lanes();
-    Offsets origin = nest.origin;
-    lanes.narrow(origin, first, count);
-    return {task_, role, origin, {lanes, 1}};
+    return {task_, role, nest.origin, output_lanes(), first, count};
   }
 
   // Calls body(line, box of its lanes, whether it is short) for each line of a panel.
@@ -263,10 +258,8 @@ class Transformed {
   }
 
   void queue_outputs(const Correlation& box, Index panel) {
-    Index steps[kSlidingAxes] = {0, 0, 0, 1};
-    for (int a = 2; a >= 0; --a) steps[a] = steps[a + 1] * box.axes[a + 1].outputs.size;
     lanes_box(&Offsets::output, box, panel * panel_lanes(), panel_lanes())
-        .by_outputs(box, steps)
+        .by_pixels(box, 1)
         .queue(buffers_.next);
   }
 
