@@ -162,21 +162,21 @@ class DirectTask {
       }
       window_.start(last, nest_.input + at_.input + load_shared(&step.input), inside, input(2));
     }
-    window_.step(last, [&] {
-      keep_order();
-      // A missing tap is skipped, since a NaN would survive its weight of zero.
-      TW_UNROLL for (int tap = 0; tap < kShape.taps; ++tap) {
-        if (tap >= taps) break;
-        Weights weights;
-        for_each_product<kShape>([&](int input, int weight, int output) {
-          if (weight % kTogether == 0) weights = load_shared(staged(nth, tap, weight));
-          TW_UNROLL for (int i = 0; i < kShape.run; ++i) {
-            sums[i][output] = __builtin_fmaf(window_[i + tap][input], weights[weight % kTogether],
-                                             sums[i][output]);
-          }
-        });
-      }
-    });
+    window_.load_fresh(last);
+    keep_order();
+    // A missing tap is skipped, since a NaN would survive its weight of zero.
+    TW_UNROLL for (int tap = 0; tap < kShape.taps; ++tap) {
+      if (tap >= taps) break;
+      Weights weights;
+      for_each_product<kShape>([&](int input, int weight, int output) {
+        if (weight % kTogether == 0) weights = load_shared(staged(nth, tap, weight));
+        TW_UNROLL for (int i = 0; i < kShape.run; ++i) {
+          sums[i][output] =
+              __builtin_fmaf(window_[i + tap][input], weights[weight % kTogether], sums[i][output]);
+        }
+      });
+    }
+    window_.slide();
   }
 
   // One pixel in each turn of a rolled loop, which keeps the activations' code small.

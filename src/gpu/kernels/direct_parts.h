@@ -54,10 +54,12 @@ class InputWindow {
     TW_UNROLL for (int i = 0; i < kKept; ++i) pixels_[i] = next(axis);
   }
 
-  // Loads the new inputs, calls use(), and slides on.
-  TW_INLINE void step(const TiledAxis& axis, const auto& use) {
+  TW_INLINE void load_fresh(const TiledAxis& axis) {
     TW_UNROLL for (int i = kKept; i < kLength; ++i) pixels_[i] = next(axis);
-    use();
+  }
+
+  // Comes after the inputs' use, since moving them waits for their loads.
+  TW_INLINE void slide() {
     TW_UNROLL for (int i = 0; i < kKept; ++i) pixels_[i] = pixels_[i + Fresh];
   }
 
@@ -151,7 +153,9 @@ TW_INLINE void add_across_threads(float (&sums)[Rows][Columns], int place, int c
   TW_DIRECT_KERNEL(op, Task, type, T, eight_filters) \
   TW_DIRECT_KERNEL(op, Task, type, T, group_chunk)   \
   TW_DIRECT_KERNEL(op, Task, type, T, channel_chunk)
+// NOLINTBEGIN(bugprone-macro-parentheses): `Task` is a template.
 #define TW_DIRECT_KERNEL(op, Task, type, T, unit) \
   TW_KERNEL(tw_##op##_##type##_##unit, DirectArguments, Task<T, Unit::unit>)
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace tw::gpu

@@ -80,19 +80,19 @@ class DirectWeightsTask {
       TW_UNROLL for (int i = 0; i < kShape.run; ++i, from += gap * last.outputs.step.output) {
         outputs[i] = Outputs(i * gap < left, from, nest.filters.step.output, outputs_);
       }
-      window.step(last, [&] {
-        keep_order();
-        // A missing output is skipped, since a NaN would survive its value of zero.
-        TW_UNROLL for (int i = 0; i < kShape.run; ++i) {
-          if (i * gap >= left) break;
-          for_each_product<kShape>([&](int input, int weight, int output) {
-            TW_UNROLL for (int tap = 0; tap < kShape.taps; ++tap) {
-              sums[tap][weight] =
-                  __builtin_fmaf(window[i + tap][input], outputs[i][output], sums[tap][weight]);
-            }
-          });
-        }
-      });
+      window.load_fresh(last);
+      keep_order();
+      // A missing output is skipped, since a NaN would survive its value of zero.
+      TW_UNROLL for (int i = 0; i < kShape.run; ++i) {
+        if (i * gap >= left) break;
+        for_each_product<kShape>([&](int input, int weight, int output) {
+          TW_UNROLL for (int tap = 0; tap < kShape.taps; ++tap) {
+            sums[tap][weight] =
+                __builtin_fmaf(window[i + tap][input], outputs[i][output], sums[tap][weight]);
+          }
+        });
+      }
+      window.slide();
     }
   }
 
