@@ -171,9 +171,10 @@ class WeightGradientOperands : public ResultRows {
   }
 
   void load_panel(Index filter, Index filters, Index strip_words) {
-    for_each_strip(
-        task_, &Offsets::output, box_, filter, filters, strip_words,
-        [&](Box& box, Index word) { add_pixels(box, box_).load(buffers_.panel + word); });
+    for (Index first = 0; first < filters; first += kTileColumns) {
+      gradients(box_, filter + first, min(kTileColumns, filters - first))
+          .load(buffers_.panel + first / kTileColumns * strip_words);
+    }
   }
 
   void queue_patch(Index index) {
