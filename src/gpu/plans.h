@@ -2,7 +2,8 @@
 // addresses by slot, so a solver may fill its own Buffers with places in its workspace.
 #pragma once
 
-#include <string>
+#include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "core/lowering.h"
@@ -30,10 +31,8 @@ std::vector<Configuration> weight_plans(const Correlation& part, const Slots& sl
 std::vector<Configuration> bias_gradient_plans(const Lowering& lowering, const Device& device,
                                                const Allowance& allowance);
 
-Configuration fastest(std::vector<Configuration> plans);
-
-// Runs the steps in order on one stream, each with the same buffers and the whole workspace. Its
-// precision is that of the first step that does not multiply in fp32, if there is one.
-Configuration in_order(std::string name, std::vector<Configuration> steps);
+inline Configuration fastest(std::vector<Configuration> plans) {
+  return std::move(*std::ranges::min_element(plans, {}, &Configuration::seconds));
+}
 
 }  // namespace tw::gpu

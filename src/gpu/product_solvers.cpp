@@ -55,7 +55,7 @@ Offer offer_parts(const Lowering& lowering, const Device& device, const Allowanc
     for (size_t i = 0; i < parts.size(); ++i) {
       steps.push_back(i == longest ? leader : *std::ranges::min_element(parts[i], {}, rank));
     }
-    offer.configurations.push_back(in_order(leader.name, std::move(steps)));
+    offer.configurations.push_back(chained(leader.name, std::move(steps)));
   }
   return offer;
 }

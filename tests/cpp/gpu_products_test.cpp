@@ -168,7 +168,7 @@ TEST_P(GpuProducts, SixteenBitOperandsAccumulateInAnFp32Result) {
     operands.upload(0, reinterpret_cast<const std::byte*>(operand.data()), 2 * std::ssize(operand));
 
     for (const Configuration& plan : gpu::matmul_plans(product, device, {}, gpu::Result::kF32)) {
-      const Configuration twice = gpu::in_order("twice", {plan, plan});
+      const Configuration twice = chained("twice", {plan, plan});
       const gpu::Memory workspace(device, twice.workspace);
       std::vector<float> sums(side * side, 1);
       result.upload(0, reinterpret_cast<const std::byte*>(sums.data()), 4 * side * side);
