@@ -64,8 +64,6 @@ class ProductTask {
     if (tile_.rows <= 0) return;  // The last band may be short.
     if (!a_.pass.merging) {
       multiply();
-      // Found again, so that the result's addresses hold no registers through the main loop.
-      tile_ = ProductTile(reread(a_), task_.tile + uniform(fresh(0U)), Rows, Columns);
       if (a_.bias.data != 0 && task_.split == 0) add_bias();
     }
     if (saves_partials(a_.pass)) return save_partial();
@@ -95,6 +93,8 @@ class ProductTask {
           reread(a_), tile_, first, [&](auto& left, auto& right, auto advance) {
             main_loop(block, row_, column_, tiles, left, right, steps, advance);
           });
+      // Found again, so that it holds no registers through the main loop.
+      tile_ = ProductTile(reread(a_), task_.tile + uniform(fresh(0U)), Rows, Columns);
       if constexpr (!__is_same(T, F32)) {
         sums_ = block;
         return;
