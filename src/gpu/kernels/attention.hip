@@ -12,7 +12,7 @@ template <class T, int Keys, int Width, class Scorer, Fetch ValueFetch>
 class AttentionTask {
  public:
   TW_INLINE explicit AttentionTask(const AttentionArguments& a)
-      : a_(a), task_(a.pass), rows_{a, 0, 0, 0, 0} {
+      : a_(a), task_(a.pass, /*has_slices=*/false), rows_{a, 0, 0, 0, 0} {
     Index index = task_.tile;
     first_column_ = static_cast<int>(take_digit(index, a.value_slices)) * Width;
     // Late queries see the most keys, and start first.

@@ -7,11 +7,16 @@ namespace tw::gpu {
 
 // Which output tile this workgroup has, and which split of its sum or, if merging, which slice.
 struct SplitTask {
-  Index tile, split;
+  Index tile, split = 0;
 
-  TW_INLINE explicit SplitTask(const Pass& pass)
-      : tile(pass.first_task + workgroup_index()),
-        split(pass.merging ? take_digit(tile, pass.slices) : take_digit(tile, pass.splits)) {
+  // A kernel that merges whole tiles may say so, and save the registers that a slice takes.
+  TW_INLINE explicit SplitTask(const Pass& pass, bool has_slices = true)
+      : tile(pass.first_task + workgroup_index()) {
+    if (!pass.merging) {
+      split = take_digit(tile, pass.splits);
+    } else if (has_slices) {
+      split = take_digit(tile, pass.slices);
+    }
     tile += pass.first_tile;
   }
 };
