@@ -110,13 +110,10 @@ class StreamedScores {
         keys_left_(keys) {}
 
   TW_INLINE void begin_block(Result& scores) {
-    const AttentionArguments& a = rows_.a;
-    const auto stride = [](const Heads& tensor) {
-      return How == Fetch::along_terms ? kBytes<T> : tensor.column_stride;
-    };
-    MatrixSource k{next_key_, a.k.row_stride, stride(a.k), static_cast<int>(min(keys_left_, Keys)),
-                   a.width};
-    QuerySource q{{0, a.q.row_stride, stride(a.q), rows_.count, a.width}, rows_};
+    const AttentionArguments& a = reread(rows_.a);  // Scalar registers are scarce here.
+    MatrixSource k{next_key_, a.k.row_stride, a.k.column_stride,
+                   static_cast<int>(min(keys_left_, Keys)), a.width};
+    QuerySource q{{0, a.q.row_stride, a.q.column_stride, rows_.count, a.width}, rows_};
     const int steps = (a.width + kStepTerms<T> - 1) / kStepTerms<T>;
     main_loop(scores, 0, wave_index() * kWaveQueries, shared_, k, q, steps, [&] {
       k.advance(kStepTerms<T>);
