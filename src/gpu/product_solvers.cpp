@@ -38,6 +38,7 @@ std::optional<Product> summed_over_pixels(const Correlation& nest, const Slots& 
 Offer offer_parts(const Lowering& lowering, const Device& device, const Allowance& allowance,
                   const auto& plans_of) {
   std::vector<Plans> parts;
+  parts.reserve(lowering.parts.size() + 1);
   for (const Correlation& part : lowering.parts) parts.push_back(plans_of(part));
   const auto weight = [&](const Plans& plans) {
     return std::pair(!lowering.parts[&plans - parts.data()].empty(), plans[0].seconds);

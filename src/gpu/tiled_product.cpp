@@ -26,8 +26,7 @@ ProductArguments& common(TiledProduct& product) {
 }
 
 const ProductArguments& common(const TiledProduct& product) {
-  return std::visit([](const ProductArguments& a) -> const ProductArguments& { return a; },
-                    product.arguments);
+  return *std::visit([](const ProductArguments& a) { return &a; }, product.arguments);
 }
 
 Index outer_count(const TiledProduct& product) {

@@ -8,10 +8,10 @@ constexpr const char* kHugeProblems[] = {
     "conv dtype=bf16 input=1x128x130x258x258 weight=64x128x3x3x3 layout=ndhwc",
     "conv dtype=f16 input=1x128x1760x1760 weight=16x128x3x3 pad=1",
     // The first one's gradients.
-    "conv dtype=bf16 input=1x128x130x258x258 weight=64x128x3x3x3 layout=ndhwc "
-    "direction=data_gradient",
-    "conv dtype=bf16 input=1x128x130x258x258 weight=64x128x3x3x3 layout=ndhwc "
-    "direction=weight_gradient",
+    ("conv dtype=bf16 input=1x128x130x258x258 weight=64x128x3x3x3 layout=ndhwc "
+     "direction=data_gradient"),
+    ("conv dtype=bf16 input=1x128x130x258x258 weight=64x128x3x3x3 layout=ndhwc "
+     "direction=weight_gradient"),
     // Outputs just under 2³¹ bytes, just over 2³¹ elements, and just over 2³² elements.
     "conv dtype=f16 input=1x1x4095x4096 weight=64x1x1x3 pad=0x1",
     "matmul dtype=bf16 m=65537 n=32768 k=2",

@@ -116,9 +116,11 @@ class BiasGradientTask {
   float* sums_ = shared<float[kThreads * Elements]>();
 };
 
-#define TW_BIAS_GRADIENT_KERNELS(type, T)                            \
-  TW_KERNEL(tw_bias_gradient_##type##_chunks, BiasGradientArguments, \
-            BiasGradientTask<T, kPerChunk<T>>)                       \
+template <class T>
+using ChunksTask = BiasGradientTask<T, kPerChunk<T>>;
+
+#define TW_BIAS_GRADIENT_KERNELS(type, T)                                           \
+  TW_KERNEL(tw_bias_gradient_##type##_chunks, BiasGradientArguments, ChunksTask<T>) \
   TW_KERNEL(tw_bias_gradient_##type##_gather, BiasGradientArguments, BiasGradientTask<T, 1>)
 TW_FOR_EACH_TYPE(TW_BIAS_GRADIENT_KERNELS)
 
