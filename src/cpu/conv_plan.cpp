@@ -105,6 +105,7 @@ Configuration configure_weights(Method method, const Slots& slots, const Device&
 
 Method bias_gradient_method(const Correlation& nest, const Device& device) {
   constexpr Index kBoxWords = 4 << 10;  // Stays in the L1 cache.
+  constexpr double kRunCycles = 100, kBoxCycles = 200;
   static_assert(kBoxWords <= kDirectWords);
   const Index lanes = device.kernels->lanes, element = size_of(nest.dtype);
   const bool planar = nest.filters.step.output != element || nest.filters.size < lanes / 2;
@@ -113,18 +114,19 @@ Method bias_gradient_method(const Correlation& nest, const Device& device) {
                 {},
                 {}};
   make_whole(method.task.cut, nest);
-  method.units.filters.most = planar ? 1 : 16;
-  method.cost = [=, &device](const Cut& cut) {
+  (planar ? method.units.outputs[3] : method.units.filters).most = 16;
+  method.cost = [=](const Cut& cut) {
     double pixels = 1;
     for (const Slicing& outputs : cut.outputs) pixels *= volume(outputs.most);
-    const Run filters{cut.filters.most, nest.filters.step.output == element};
-    const Run width{cut.outputs[3].most, nest.axes[3].outputs.step.output == element};
-    const double words = planar ? volume(filters.length) * (pixels + volume(lanes))
-                                : volume(round_up(filters.length, lanes)) * pixels;
-    const double copy =
-        copy_cycles(device, words, planar ? width : filters, planar ? filters : width);
+    const Index filters = cut.filters.most, width = cut.outputs[3].most;
+    const double words = planar ? volume(filters) * (pixels + volume(lanes))
+                                : volume(round_up(filters, lanes)) * pixels;
+    // Memory sets the pace, and it is read fastest in long runs.
+    const double runs = planar                        ? volume(filters) * pixels / volume(width)
+                        : filters < nest.filters.size ? pixels
+                                                      : pixels / volume(width);
     Cost cost{volume(cut.filter_sets(nest), cut.boxes(nest)) *
-              (copy + 40 * volume(filters.length) / (planar ? 1 : 16) + 300)};
+              (kStraightCopy * words + kRunCycles * runs + kBoxCycles)};
     cost.require(words, kBoxWords);
     return cost;
   };

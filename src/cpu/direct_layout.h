@@ -7,7 +7,7 @@
 namespace tw::cpu {
 
 // Sized to stay in the L2 cache together.
-constexpr Index kDirectWords = 32 << 10;  // For each of the patch, the outputs and the weights.
+constexpr Index kDirectWords = 48 << 10;  // For each of the patch, the outputs and the weights.
 constexpr Index kDirectVectors = 2048, kDirectTerms = 1024;
 constexpr Index kDirectTileFilters = 3, kDirectMostRows = 9;
 
@@ -16,6 +16,12 @@ constexpr int kSlideOutputs = 8, kSlideTaps = 7;
 TW_INLINE constexpr int sliding_axis(Lanes across) { return across == Lanes::kGroups ? 3 : 2; }
 TW_INLINE bool can_slide(const SlidingAxis& axis) {
   return axis.taps.size > 1 && axis.outputs.size > 2 && axis.stride == axis.dilation;
+}
+
+// Whether tiles of groups can slide over the input where it lies, with no patch.
+TW_INLINE bool reads_in_place(const Correlation& nest, Index lanes) {
+  return nest.dtype == DType::kF32 && nest.groups.step.input == 4 && nest.groups.size >= lanes &&
+         can_slide(nest.axes[3]) && nest.axes[3].input_stride > 0;
 }
 
 // With groups across the lanes, a pixel holds every group. With pixels across them, each group has

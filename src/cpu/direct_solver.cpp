@@ -35,7 +35,9 @@ Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_we
     return copy_cycles(device, elements * volume(groups, count), by_group ? by_groups : along_width,
                        by_group ? along_width : others);
   };
+  // In place, the inputs still have to be fetched.
   const double patch =
+      (by_group && reads_in_place(nest, lanes) ? 0.5 : 1) *
       copy(pixels, patch_run(nest, cut, 3, !by_group), &Offsets::input, nest.channels, channels);
   const double outputs =
       copy(volume(cut.box_pixels()), {width, nest.axes[3].outputs.step.output == element},

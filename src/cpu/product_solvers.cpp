@@ -173,10 +173,15 @@ Offer gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& 
   if (auto reason = why_not_a_product(lowering); !reason.empty()) return Offer::refuse(reason);
   if (lowering.sums_weights) {
     // The sum runs over pixels that need not be evenly spaced, so it takes the kernel with tables.
+    const auto configure = [&](std::string_view name) {
+      return configure_conv(
+          name, DType::kF32, lowering, device, allowance,
+          [&](const Correlation& nest) { return implicit_gemm_method(nest, true, device); });
+    };
+    Offer offer{{configure("boxes")}};
     lowering.parts[0] = flattened(lowering.parts[0]);
-    return {{configure_conv(
-        "flattened", DType::kF32, lowering, device, allowance,
-        [&](const Correlation& nest) { return implicit_gemm_method(nest, true, device); })}};
+    offer.configurations.push_back(configure("runs"));
+    return offer;
   }
   const auto offer_part = [&](const Correlation& nest) {
     return offer_both_ways(Product::of(nest, lowering.slots), device, /*tiled=*/true,

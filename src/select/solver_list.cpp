@@ -7,9 +7,6 @@
 namespace tw {
 namespace {
 
-// The settings accept all five names, whichever of them this build has a solver for.
-constexpr std::string_view kConvFamilies[] = {"implicit_gemm", "gemm", "direct", "winograd", "fft"};
-
 template <class P, auto Solve>
 constexpr bool kOnGpu =
     std::is_invocable_v<decltype(Solve), const P&, const gpu::Device&> ||
@@ -44,15 +41,15 @@ constexpr Solver solver(std::string_view name, std::string_view family, bool gen
 constexpr bool kGeneral = true, kSpecialised = false;
 
 constexpr Solver kSolvers[] = {
-    solver<ConvProblem, cpu::implicit_gemm_conv>("cpu_implicit_gemm", "implicit_gemm", kGeneral),
+    // On a tie the earlier wins, and a plain product has the lighter main loop.
     solver<ConvProblem, cpu::gemm_conv>("cpu_gemm", "gemm", kSpecialised),
+    solver<ConvProblem, cpu::implicit_gemm_conv>("cpu_implicit_gemm", "implicit_gemm", kGeneral),
     solver<ConvProblem, cpu::direct_conv>("cpu_direct", "direct", kSpecialised),
     solver<ConvProblem, cpu::winograd_conv>("cpu_winograd", "winograd", kSpecialised),
     solver<ConvProblem, cpu::fft_conv>("cpu_fft", "fft", kSpecialised),
     solver<MatmulProblem, cpu::tiled_matmul>("cpu_tiled", "tiled", kGeneral),
     solver<MatmulProblem, cpu::few_rows_matmul>("cpu_few_rows", "few_rows", kSpecialised),
     solver<AttentionProblem, cpu::fused_attention>("cpu_fused", "fused", kGeneral),
-    // On a tie the earlier wins, and a plain product has the lighter main loop.
     solver<ConvProblem, gpu::gemm_conv>("gpu_gemm", "gemm", kSpecialised),
     solver<ConvProblem, gpu::implicit_gemm_conv>("gpu_implicit_gemm", "implicit_gemm", kGeneral),
     solver<ConvProblem, gpu::direct_conv>("gpu_direct", "direct", kSpecialised),
@@ -67,14 +64,12 @@ constexpr Solver kSolvers[] = {
 std::span<const Solver> solver_list() { return kSolvers; }
 
 bool is_solver_name(std::string_view word, std::string_view op) {
-  const auto has_op = [&](std::string_view other) { return op.empty() || op == other; };
-  return (has_op(ConvProblem::kOp) && std::ranges::count(kConvFamilies, word) > 0) ||
-         std::ranges::any_of(kSolvers,
-                             [&](const Solver& s) { return has_op(s.op) && s.answers_to(word); });
+  return std::ranges::any_of(
+      kSolvers, [&](const Solver& s) { return (op.empty() || op == s.op) && s.answers_to(word); });
 }
 
 std::vector<std::string_view> solver_names() {
-  std::vector<std::string_view> names(std::begin(kConvFamilies), std::end(kConvFamilies));
+  std::vector<std::string_view> names;
   for (const Solver& solver : kSolvers) {
     for (const std::string_view name : {solver.family, solver.name}) {
       if (std::ranges::count(names, name) == 0) names.push_back(name);

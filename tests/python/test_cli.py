@@ -57,7 +57,7 @@ def test_explain_says_why_the_others_lost():
     output = tilewave("explain", "conv input=1x4x8x8 weight=4x4x3x3").stdout
     lines = {line[4:].split()[0]: line for line in output.splitlines()[2:]}
     assert list(lines) == [
-        f"cpu_{f}" for f in ("implicit_gemm", "gemm", "direct", "winograd", "fft")
+        f"cpu_{f}" for f in ("gemm", "implicit_gemm", "direct", "winograd", "fft")
     ]
     assert "the filter is larger than 1x1" in lines.pop("cpu_gemm")
     assert all(" ms, workspace " in line for line in lines.values())

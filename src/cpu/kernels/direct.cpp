@@ -11,6 +11,7 @@ struct Operands {
   const float *patch, *weights;
   float* outputs;
   bool add;
+  std::uint64_t live_terms;
   Vec bias;  // Zero, unless a sliding tile finishes its outputs in place.
 };
 
@@ -25,15 +26,16 @@ void slide_window(DirectBuffers& buffers, const Slide& slide, const Operands& at
     Vec sums[outputs] = {};
     for (Index k = 0; k < buffers.terms.count; ++k) {
       buffers.next.fetch_share();
+      if (ByGroup && (at.live_terms >> k % 64 & 1) == 0) continue;
       Vec weights[Taps];
       unroll<Taps>([&](auto tap) TW_INLINE_LAMBDA {
         weights[tap] =
             weight_at<ByGroup>(at.weights + buffers.terms.other[k] + tap * slide.weight_step);
       });
-      slide_over<outputs, Taps>(at.patch + buffers.terms.in_patch[k] + first * slide.input_step,
-                                slide.input_step,
-                                [&](Index output, Index tap, Vec input)
-                                    TW_INLINE_LAMBDA { sums[output] += input * weights[tap]; });
+      slide_over<outputs, Taps, ByGroup>(at.patch + buffers.terms.in_patch[k], slide, first,
+                                         [&](Index output, Index tap, Vec input) TW_INLINE_LAMBDA {
+                                           sums[output] += input * weights[tap];
+                                         });
     }
     float* to = at.outputs + first * slide.output_step;
     unroll<outputs>([&](auto i) TW_INLINE_LAMBDA {
@@ -73,6 +75,7 @@ class DirectOutput {
           block_.outputs(box).queue(buffers_.next);
           if (!last_box) block_.queue_patch(cut.term_block(next_box, 0));
         }
+        inputs_ = block_.input_words();
         outputs_ = block_.output_words(box);
         adds_bias_ = block_.outputs_in_place && task_.bias && block + 1 == blocks;
         block_.by_group ? multiply<true>(block > 0) : multiply<false>(block > 0);
@@ -115,6 +118,7 @@ class DirectOutput {
       for (Index filter = 0; filter < block_.filters; ++filter) {
         Operands at = operands(group, filter, add);
         if (adds_bias_) at.bias = bias<ByGroup>(group, filter);
+        at.live_terms = block_.live_terms(window);
         at.patch += buffers_.windows.in_patch[window];
         at.outputs += buffers_.windows.other[window];
         slide(buffers_, block_.slide, at);
@@ -146,14 +150,18 @@ class DirectOutput {
 
   TW_INLINE Operands operands(Index group, Index filter, bool add) const {
     const DirectLayout& layout = block_.layout;
-    return {buffers_.patch + group * block_.patch_group_step,
+    return {inputs_ + group * block_.patch_group_step,
             buffers_.weights + filter * block_.group_words + group,
-            outputs_ + filter * layout.filter_step + group * layout.group_step, add, Vec{}};
+            outputs_ + filter * layout.filter_step + group * layout.group_step,
+            add,
+            0,
+            Vec{}};
   }
 
   const ConvTask& task_;
   DirectBuffers& buffers_;
   DirectBlock block_;
+  const float* inputs_ = nullptr;
   float* outputs_ = nullptr;
   bool adds_bias_ = false;
 };

@@ -17,6 +17,10 @@ bool DirectBlock::load_patch(const Correlation& block) {
   const bool changed = !same_windows(block);
   block_ = block;
   if (changed) lay_out();
+  if (inputs_in_place) {
+    slide.first_input = block.axes[3].first_input * block.axes[3].input_stride / 4;
+    return changed;
+  }
   patch_.for_each_box(task_, block_, {block_.groups, patch_group_step}, !by_group,
                       [&](Box& box, Index word) {
                         box.by(block_.channels, channel_step_).load(buffers_.patch + word);
@@ -26,6 +30,27 @@ bool DirectBlock::load_patch(const Correlation& block) {
 
 void DirectBlock::queue_patch(const Correlation& block) const {
   queue_inputs(task_, block, groups == 1 ? block.channels : block.groups, buffers_.next);
+}
+
+const float* DirectBlock::input_words() const {
+  if (!inputs_in_place) return buffers_.patch;
+  Index offset = block_.origin.input;
+  for (int a = 0; a < 3; ++a) offset += block_.axes[a].first_input * block_.axes[a].input_stride;
+  return reinterpret_cast<const float*>(task_.input + offset);
+}
+
+// Along the width, a tile can skip the padding only if its lanes hold groups.
+bool DirectBlock::can_use_inputs_in_place() const {
+  double reach = static_cast<double>(block_.channels.size * magnitude(block_.channels.step.input));
+  for (const SlidingAxis& axis : block_.axes) {
+    reach += static_cast<double>(axis.range() + max(-axis.first_input, 0) +
+                                 max(axis.first_input - axis.inputs, 0)) *
+             static_cast<double>(magnitude(axis.input_stride));
+  }
+  return by_group && reads_in_place(task_.nest, kLanes) && groups % kLanes == 0 &&
+         block_.axes[3].taps.size > 1 &&
+         block_.channels.size * block_.taps() <= 64 * block_.axes[3].taps.size &&
+         reinterpret_cast<std::uintptr_t>(task_.input) % 4 == 0 && reach < INT32_MAX;
 }
 
 float* DirectBlock::output_words(const Correlation& box) const {
@@ -78,17 +103,47 @@ bool DirectBlock::same_windows(const Correlation& block) const {
   return same;
 }
 
-void DirectBlock::lay_out() {
-  const Index width = block_.axes[3].outputs.size;
-  layout = {task_.lanes, kLanes, groups, block_.pixels() / width, width};
+// In place, the patch is the tensor itself.
+void DirectBlock::lay_out_patch() {
   patch_ = Patch(block_, layout.pixel_step, !by_group);
   channel_step_ = by_group ? patch_.words : padded_step(patch_.words);
   patch_group_step = by_group ? 1 : channel_step_ * block_.channels.size;
-  // Spare lanes reach no result, but could hold slow subnormals.
-  if (patch_.has_padding || group_words != groups) {
+  inputs_in_place = can_use_inputs_in_place();
+  if (inputs_in_place) {
+    channel_step_ = block_.channels.step.input / 4;
+    for (int a = 0; a < kSlidingAxes; ++a) {
+      const SlidingAxis& axis = block_.axes[a];
+      patch_.axes[a].output_step = axis.stride * axis.input_stride / 4;
+      patch_.axes[a].tap_step = axis.dilation * axis.input_stride / 4;
+    }
+  } else if (patch_.has_padding || group_words != groups) {
+    // Spare lanes reach no result, but could hold slow subnormals.
     clear(buffers_.patch, channel_step_ * block_.channels.size * (by_group ? 1 : groups));
   }
+}
 
+void DirectBlock::mark_live_terms(const Correlation& listed, const TermOrder& numbers) {
+  for (Index window = 0; window < buffers_.windows.count; ++window) {
+    Index first[3] = {}, rest = window;
+    for (int a = 2; a > 0; --a) {
+      const SlidingAxis& axis = listed.axes[a];
+      first[a] = axis.first_input + take_digit(rest, axis.outputs.size) * axis.stride;
+    }
+    std::uint64_t& live = buffers_.live_terms[window] = 0;
+    numbers.for_each(listed, [&](Index number, Index /*channel*/, const Index* taps) {
+      const auto inside = [&](int a) {
+        const Index input = first[a] + taps[a] * listed.axes[a].dilation;
+        return input >= 0 && input < listed.axes[a].inputs;
+      };
+      if (inside(1) && inside(2)) live |= std::uint64_t{1} << number;
+    });
+  }
+}
+
+void DirectBlock::lay_out() {
+  const Index width = block_.axes[3].outputs.size;
+  layout = {task_.lanes, kLanes, groups, block_.pixels() / width, width};
+  lay_out_patch();
   const TermOrder order(block_, filters * group_words);
   first_weight = order.first;
   Correlation listed = block_;
@@ -127,6 +182,10 @@ void DirectBlock::lay_out() {
   numbers.for_each(listed, [&](Index number, Index channel, const Index* taps) {
     terms.other[number] = std::int32_t(order.place(channel, taps));
   });
+  if (inputs_in_place) {
+    slide.row_words = axis.inputs * axis.input_stride / 4;
+    mark_live_terms(listed, numbers);
+  }
   // The last tile runs past the end of a list.
   for (Index i = 0; i < kDirectMostRows; ++i) {
     windows.in_patch[windows.count + i] = terms.in_patch[terms.count + i] = 0;

@@ -24,6 +24,8 @@ struct DirectBuffers {
   // Vectors of windows, and the terms in a window. Both leave out the axis that tiles slide along.
   Places<kDirectVectors> windows;
   Places<kDirectTerms> terms;
+  // For each window, a bit for each term that meets no padding. Only for inputs in place.
+  std::uint64_t live_terms[kDirectVectors];
   alignas(kLineBytes) float patch[kDirectWords + 3 * kLineWords];
   alignas(kLineBytes) float outputs[kDirectWords + 5 * kLineWords];
   alignas(kLineBytes) float weights[2 * kDirectWords];  // [term][filter][group]
@@ -33,6 +35,8 @@ struct DirectBuffers {
 struct Slide {
   Index outputs = 1, taps = 1;
   Index input_step = 0, output_step = 0, weight_step = 0;
+  // For inputs in place: where the first window starts in its row, and where the row ends.
+  Index first_input = 0, row_words = INT64_MAX;
 };
 
 // The layout of one box and one block of terms.
@@ -46,6 +50,7 @@ class DirectBlock {
 
   // The tensor's own memory if tiles can use it as it lies, and otherwise the buffer. Copying would
   // leave the memory idle, and thin layers are bound by it.
+  const float* input_words() const;
   float* output_words(const Correlation& box) const;
   Box outputs(const Correlation& box) const;
   Box weights(const Correlation& block) const;  // Its words count from first_weight.
@@ -56,17 +61,24 @@ class DirectBlock {
            ceil_div(slide.outputs, kSlideOutputs);
   }
 
+  std::uint64_t live_terms(Index window) const {
+    return inputs_in_place ? buffers_.live_terms[window] : ~std::uint64_t{0};
+  }
+
   const bool by_group;
   const Index groups, filters;
   const Index groups_at_once, group_words;  // In a vector; and in the weights, with spare lanes.
 
   DirectLayout layout;
   Slide slide;
-  bool outputs_in_place = false;
+  bool inputs_in_place = false, outputs_in_place = false;
   Index row_vectors = 0, patch_group_step = 0, first_weight = 0;
 
  private:
+  bool can_use_inputs_in_place() const;
   bool can_use_outputs_in_place() const;
+  void lay_out_patch();
+  void mark_live_terms(const Correlation& listed, const TermOrder& numbers);
   bool same_windows(const Correlation& block) const;
   void lay_out();
   void output_steps(const Correlation& box, Index (&steps)[kSlidingAxes]) const;
@@ -100,16 +112,22 @@ TW_INLINE void for_each_sliding_tile(Index outputs, const Body& body) {
   for (; first < outputs; ++first) body(first, Constant<1>{});
 }
 
-// Calls body(output, tap, input) for each pair, and loads each input once.
-template <int Outputs, int Taps, class Body>
-TW_INLINE void slide_over(const float* inputs, Index step, const Body& body) {
+// Calls body(output, tap, input) for each pair, from output `first` on, and loads each input once.
+// If `Bounded`, it skips those outside the row.
+template <int Outputs, int Taps, bool Bounded, class Body>
+TW_INLINE void slide_over(const float* row, const Slide& slide, Index first, const Body& body) {
+  const Index step = slide.input_step;
+  const auto end = static_cast<std::uint64_t>(slide.row_words);
+  Index at = slide.first_input + first * step;
   unroll<Outputs + Taps - 1>([&](auto place) TW_INLINE_LAMBDA {
-    const Vec input = in_register(load(inputs));
-    inputs += step;
-    asm("" : "+r"(inputs));  // Or the compiler keeps every multiple of the step, on the stack.
-    unroll<Taps>([&](auto tap) TW_INLINE_LAMBDA {
-      if constexpr (place >= tap && place - tap < Outputs) body(place - tap, tap, input);
-    });
+    if (!Bounded || static_cast<std::uint64_t>(at) < end) [[likely]] {
+      const Vec input = in_register(load(row + at));
+      unroll<Taps>([&](auto tap) TW_INLINE_LAMBDA {
+        if constexpr (place >= tap && place - tap < Outputs) body(place - tap, tap, input);
+      });
+    }
+    at += step;
+    asm("" : "+r"(at));  // Or the compiler keeps every multiple of the step, on the stack.
   });
 }
 

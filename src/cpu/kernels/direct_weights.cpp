@@ -20,11 +20,13 @@ struct Operands {
   }
 };
 
-template <int Taps>
-void slide_term(DirectBuffers& buffers, const Slide& slide, const Operands& at, Index term) {
+template <bool ByGroup, int Taps>
+void slide_term(DirectBuffers& buffers, const DirectBlock& block, const Operands& at, Index term) {
   constexpr int kSets = Taps <= 3 ? 2 : 1;  // Few sums would wait on the multiply's latency.
+  const Slide slide = block.slide;
   Vec sums[kSets][Taps] = {};
   for (Index window = at.begin; window < at.end; ++window) {
+    if (ByGroup && (block.live_terms(window) >> term % 64 & 1) == 0) continue;
     const float* inputs =
         at.patch + buffers.terms.in_patch[term] + buffers.windows.in_patch[window];
     const float* from = at.gradients + buffers.windows.other[window];
@@ -35,10 +37,10 @@ void slide_term(DirectBuffers& buffers, const Slide& slide, const Operands& at, 
         gradients[i] = in_register(load(from));
         from += slide.output_step;
       });
-      slide_over<outputs, Taps>(inputs + first * slide.input_step, slide.input_step,
-                                [&](Index output, Index tap, Vec input) TW_INLINE_LAMBDA {
-                                  sums[output % kSets][tap] += input * gradients[output];
-                                });
+      slide_over<outputs, Taps, ByGroup>(inputs, slide, first,
+                                         [&](Index output, Index tap, Vec input) TW_INLINE_LAMBDA {
+                                           sums[output % kSets][tap] += input * gradients[output];
+                                         });
     });
   }
   unroll<Taps>([&](auto tap) TW_INLINE_LAMBDA {
@@ -100,6 +102,7 @@ class DirectWeights {
   }
 
   void multiply(const float* gradients) {
+    const float* inputs = block_.input_words();
     // Few enough vectors for their operands to stay in the L1 cache for every term.
     const Index count = buffers_.windows.count, run = ceil_div(128, block_.slide.outputs);
     const Index terms = buffers_.terms.count;
@@ -111,7 +114,7 @@ class DirectWeights {
       const bool whole = begin < whole_windows_;
       end = min(begin + run, whole ? whole_windows_ : count);
       for (Index group = 0; group < block_.groups; group += block_.groups_at_once) {
-        const Operands at{buffers_.patch + group * block_.patch_group_step,
+        const Operands at{inputs + group * block_.patch_group_step,
                           gradients + group * block_.layout.group_step,
                           buffers_.weights + group * total_words_,
                           total_words_,
@@ -133,7 +136,9 @@ class DirectWeights {
     with_constant<kSlideTaps - 1>(block_.slide.taps - 1, [&](auto fewer) {
       for (Index term = 0; term < buffers_.terms.count; ++term) {
         for (Index filter = 0; filter < block_.filters; ++filter) {
-          slide_term<fewer + 1>(buffers_, block_.slide, for_filter(at, filter), term);
+          (block_.by_group
+               ? slide_term<true, fewer + 1>
+               : slide_term<false, fewer + 1>)(buffers_, block_, for_filter(at, filter), term);
         }
       }
     });
