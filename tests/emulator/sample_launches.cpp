@@ -12,6 +12,7 @@ namespace {
 
 void launch(const char* line) {
   Context context;
+  context.set("device", "gpu:0");
   context.set("solver", "implicit_gemm");
   const Plan plan(parse_problem(line), context, 0);
   const gpu::Device& device = gpu::usable_device(0);
