@@ -156,7 +156,9 @@ double copy_cycles(const Device& device, double elements, Run columns, Run rows)
   if (rows.contiguous && min(rows.length, columns.length) >= lanes) {
     return elements * (kTransposingCopy + kRunCycles / volume(rows.length));
   }
-  return elements * (kScalarCopy + kRunCycles / volume(max(rows.length, columns.length)));
+  // Across short runs, every few elements take a cache line of their own.
+  const Index run = rows.contiguous && !columns.contiguous ? rows.length : max(rows.length, columns.length);
+  return elements * (kScalarCopy + kRunCycles / volume(run));
 }
 
 Run patch_run(const Correlation& nest, const Cut& cut, int axis, bool consecutive) {

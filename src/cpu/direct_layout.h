@@ -14,14 +14,22 @@ constexpr Index kDirectTileFilters = 3, kDirectMostRows = 9;
 // A tile that slides holds its outputs and the taps in registers.
 constexpr int kSlideOutputs = 8, kSlideTaps = 7;
 TW_INLINE constexpr int sliding_axis(Lanes across) { return across == Lanes::kGroups ? 3 : 2; }
-TW_INLINE bool can_slide(const SlidingAxis& axis) {
-  return axis.taps.size > 1 && axis.outputs.size > 2 && axis.stride == axis.dilation;
+
+// How many taps a window moves for each output; zero if tiles cannot slide. Tiles of groups gain
+// even from one tap or a stride of two, since sliding lets them use the tensors in place.
+TW_INLINE Index slide_stride(const Correlation& nest, Lanes across) {
+  const SlidingAxis& axis = nest.axes[sliding_axis(across)];
+  const bool by_group = across == Lanes::kGroups;
+  if (axis.outputs.size < 3) return 0;
+  if (axis.taps.size == 1) return by_group ? 1 : 0;
+  if (axis.stride == axis.dilation) return 1;
+  return by_group && axis.stride == 2 * axis.dilation ? 2 : 0;
 }
 
 // Whether tiles of groups can slide over the input where it lies, with no patch.
 TW_INLINE bool reads_in_place(const Correlation& nest, Index lanes) {
   return nest.dtype == DType::kF32 && nest.groups.step.input == 4 && nest.groups.size >= lanes &&
-         can_slide(nest.axes[3]) && nest.axes[3].input_stride > 0;
+         slide_stride(nest, Lanes::kGroups) > 0 && nest.axes[3].input_stride > 0;
 }
 
 // With groups across the lanes, a pixel holds every group. With pixels across them, each group has

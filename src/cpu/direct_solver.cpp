@@ -24,8 +24,8 @@ Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_we
   const int along = sliding_axis(across);
   const Index slid = cut.outputs[along].most, whole_tiles = slid / kSlideOutputs * kSlideOutputs;
   double per_multiply = filters > 1 ? 0.55 : by_group ? 0.62 : 0.85;
-  if (can_slide(nest.axes[along]))
-    per_multiply = (0.55 * volume(whole_tiles) + volume(slid - whole_tiles) + 0.5) / volume(slid);
+  if (slide_stride(nest, across) > 0)
+ per_multiply = (0.55 * volume(whole_tiles) + volume(slid - whole_tiles) + 0.5) / volume(slid);
   const double vectors = volume(layout.vectors, by_group ? group_words / lanes : groups, filters);
   const double multiplies = vectors * (volume(terms) * per_multiply + kTileCycles / 10);
   const auto copy = [&](double elements, Run along_width, Index Offsets::* role, const Loop& planes,
@@ -82,7 +82,7 @@ Offer direct_conv(const ConvProblem& conv, const Device& device, const Allowance
       (across == Lanes::kGroups ? method.units.groups : method.units.outputs[3]).most = 16;
       // Less than a cache line of a channels-last tensor would cost as much as all of it.
       if (nest.channels.step.input == size_of(nest.dtype)) method.units.channels.most = 16;
-      if (const int along = sliding_axis(across); can_slide(nest.axes[along])) {
+      if (const int along = sliding_axis(across); slide_stride(nest, across) > 0) {
         // Fixed, since the number of taps that slide together sets the order of a sum.
         method.units.taps[along].most = method.task.cut.taps[along].most =
             even_block(nest.axes[along].taps.size, kSlideTaps);

@@ -44,12 +44,16 @@ Cost cost_of(const Correlation& nest, const Cut& cut, bool sums_weights, const D
   const double tiles =
       volume(ceil_div(rows, kTileRows), ceil_div(filters, device.kernels->tile_columns));
 
+  // A narrow tile loads an operand for each multiply.
+  const bool narrow = filters <= device.kernels->lanes && rows >= kNarrowTileRows;
+  const double term_cycles = narrow ? 0.58 * volume(rows) : device.tile_cycles(rows, filters);
+
   const double sets = volume(cut.filter_sets(nest));
   const double boxes = volume(cut.boxes(nest)), blocks = volume(cut.term_blocks(nest));
   const double filled = volume(nest.pixels(), nest.channels.size, nest.taps()) /
                         (boxes * blocks * volume(pixels, terms));
   const double each =
-      filled * (device.tile_cycles(rows, filters) * volume(depth) + tiles * kTileCycles) + patch +
+      filled * (term_cycles * volume(depth) + tiles * kTileCycles) + patch +
       (sums_weights ? outputs : weights) + kBlockCycles;
   Cost cost{sets * (boxes * blocks * each + (sums_weights ? blocks * weights : boxes * outputs))};
   cost.require(volume(rows), kBlockRows);

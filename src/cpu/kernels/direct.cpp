@@ -20,19 +20,19 @@ TW_INLINE Vec weight_at(const float* word) {
   return ByGroup ? load(word) : splat(*word);
 }
 
-template <bool ByGroup, int Taps>
+template <class Shape>
 void slide_window(DirectBuffers& buffers, const Slide& slide, const Operands& at) {
   for_each_sliding_tile(slide.outputs, [&](Index first, auto outputs) TW_INLINE_LAMBDA {
     Vec sums[outputs] = {};
     for (Index k = 0; k < buffers.terms.count; ++k) {
       buffers.next.fetch_share();
-      if (ByGroup && (at.live_terms >> k % 64 & 1) == 0) continue;
-      Vec weights[Taps];
-      unroll<Taps>([&](auto tap) TW_INLINE_LAMBDA {
+      if (Shape::kByGroup && (at.live_terms >> k % 64 & 1) == 0) continue;
+      Vec weights[Shape::kTaps];
+ unroll<Shape::kTaps>([&](auto tap) TW_INLINE_LAMBDA {
         weights[tap] =
-            weight_at<ByGroup>(at.weights + buffers.terms.other[k] + tap * slide.weight_step);
+            weight_at<Shape::kByGroup>(at.weights + buffers.terms.other[k] + tap * slide.weight_step);
       });
-      slide_over<outputs, Taps, ByGroup>(at.patch + buffers.terms.in_patch[k], slide, first,
+      slide_over<outputs, Shape>(at.patch + buffers.terms.in_patch[k], slide, first,
                                          [&](Index output, Index tap, Vec input) TW_INLINE_LAMBDA {
                                            sums[output] += input * weights[tap];
                                          });
@@ -87,7 +87,7 @@ class DirectOutput {
  private:
   template <bool ByGroup>
   void multiply(bool add) {
-    if (block_.slide.taps > 1) return multiply_sliding<ByGroup>(add);
+    if (block_.slide.stride > 0) return multiply_sliding<ByGroup>(add);
     buffers_.next.pace(ceil_div(block_.groups, block_.groups_at_once) *
                        ceil_div(buffers_.windows.count * block_.filters, 12));
     for_each_filter_tile(block_.filters, [&](Index filter, auto filters) {
@@ -111,9 +111,8 @@ class DirectOutput {
   template <bool ByGroup>
   void multiply_sliding(bool add) {
     void (*slide)(DirectBuffers&, const Slide&, const Operands&) = nullptr;
-    with_constant<kSlideTaps - 1>(block_.slide.taps - 1,
-                                  [&](auto fewer) { slide = slide_window<ByGroup, fewer + 1>; });
-    buffers_.next.pace(block_.sliding_tiles() * buffers_.terms.count);
+    with_slide_shape(block_, [&]<class Shape>(Shape) { slide = slide_window<Shape>; });
+buffers_.next.pace(block_.sliding_tiles() * buffers_.terms.count);
     for_each_window(1, [&](Index window, Index group) {
       for (Index filter = 0; filter < block_.filters; ++filter) {
         Operands at = operands(group, filter, add);

@@ -48,7 +48,6 @@ bool DirectBlock::can_use_inputs_in_place() const {
              static_cast<double>(magnitude(axis.input_stride));
   }
   return by_group && reads_in_place(task_.nest, kLanes) && groups % kLanes == 0 &&
-         block_.axes[3].taps.size > 1 &&
          block_.channels.size * block_.taps() <= 64 * block_.axes[3].taps.size &&
          reinterpret_cast<std::uintptr_t>(task_.input) % 4 == 0 && reach < INT32_MAX;
 }
@@ -60,7 +59,7 @@ float* DirectBlock::output_words(const Correlation& box) const {
 
 // Only sliding tiles end where the box does, and they can add nothing but a bias.
 bool DirectBlock::can_use_outputs_in_place() const {
-  if (slide.taps != task_.nest.axes[sliding_axis(task_.lanes)].taps.size || slide.taps == 1)
+  if (slide.taps != task_.nest.axes[sliding_axis(task_.lanes)].taps.size || slide.stride == 0)
     return false;
   if (!sums_weights_ && (task_.addend || block_.activation != Activation::kNone)) return false;
   const Loop& lanes = by_group ? block_.groups : block_.axes[3].outputs;
@@ -91,6 +90,10 @@ void DirectBlock::output_steps(const Correlation& box, Index (&steps)[kSlidingAx
   steps[3] = layout.pixel_step;
   steps[2] = by_group ? width * layout.pixel_step : round_up(width, kLanes);
   for (int a = 1; a >= 0; --a) steps[a] = steps[a + 1] * box.axes[a + 1].outputs.size;
+}
+
+bool DirectBlock::slides() const {
+  return slide_stride(task_.nest, task_.lanes) > 0 && (by_group || block_.axes[sliding_axis(task_.lanes)].taps.size > 1);
 }
 
 bool DirectBlock::same_windows(const Correlation& block) const {
@@ -150,9 +153,14 @@ void DirectBlock::lay_out() {
   const int along = sliding_axis(task_.lanes);
   SlidingAxis& axis = listed.axes[along];
   slide = {};
-  if (can_slide(task_.nest.axes[along]) && axis.taps.size > 1) {
-    slide = {axis.outputs.size, axis.taps.size, patch_.axes[along].tap_step, 0,
-             order.tap_steps[along]};
+  if (slides()) {
+    const PatchAxis& packed = patch_.axes[along];
+    const bool one_tap = axis.taps.size == 1;
+    slide = {.stride = one_tap ? 1 : slide_stride(task_.nest, task_.lanes),
+             .outputs = axis.outputs.size,
+             .taps = axis.taps.size,
+             .input_step = one_tap ? packed.output_step : packed.tap_step,
+             .weight_step = order.tap_steps[along]};
     axis.outputs.size = axis.taps.size = 1;
   }
   Index steps[kSlidingAxes];

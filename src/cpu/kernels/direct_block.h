@@ -31,8 +31,9 @@ struct DirectBuffers {
   alignas(kLineBytes) float weights[2 * kDirectWords];  // [term][filter][group]
 };
 
-// The axis along which tiles slide. With one tap, they do not.
+// The axis along which tiles slide.
 struct Slide {
+  Index stride = 0;  // In taps. Zero if they do not slide.
   Index outputs = 1, taps = 1;
   Index input_step = 0, output_step = 0, weight_step = 0;
   // For inputs in place: where the first window starts in its row, and where the row ends.
@@ -79,7 +80,8 @@ class DirectBlock {
   bool can_use_outputs_in_place() const;
   void lay_out_patch();
   void mark_live_terms(const Correlation& listed, const TermOrder& numbers);
-  bool same_windows(const Correlation& block) const;
+  bool slides() const;
+bool same_windows(const Correlation& block) const;
   void lay_out();
   void output_steps(const Correlation& box, Index (&steps)[kSlidingAxes]) const;
 
@@ -101,6 +103,24 @@ TW_INLINE void for_each_filter_tile(Index filters, const Body& body) {
   }
 }
 
+template <bool ByGroup, int Taps, int Stride>
+struct SlideShape {
+  static constexpr bool kByGroup = ByGroup;
+  static constexpr int kTaps = Taps, kStride = Stride;
+};
+
+// Calls body(shape) with the block's slide as a SlideShape.
+template <class Body>
+TW_INLINE void with_slide_shape(const DirectBlock& block, const Body& body) {
+  with_constant<kSlideTaps>(block.slide.taps, [&](auto taps) {
+    if constexpr (taps > 1) {
+      if (!block.by_group) return body(SlideShape<false, taps, 1>{});
+      if (block.slide.stride == 2) return body(SlideShape<true, taps, 2>{});
+    }
+    body(SlideShape<true, taps, 1>{});
+  });
+}
+
 // Calls body(first, count as a constant) over the outputs along a slide.
 template <class Body>
 TW_INLINE void for_each_sliding_tile(Index outputs, const Body& body) {
@@ -113,17 +133,20 @@ TW_INLINE void for_each_sliding_tile(Index outputs, const Body& body) {
 }
 
 // Calls body(output, tap, input) for each pair, from output `first` on, and loads each input once.
-// If `Bounded`, it skips those outside the row.
-template <int Outputs, int Taps, bool Bounded, class Body>
+// Tiles of groups skip those outside the row.
+template <int Outputs, class Shape, class Body>
 TW_INLINE void slide_over(const float* row, const Slide& slide, Index first, const Body& body) {
   const Index step = slide.input_step;
   const auto end = static_cast<std::uint64_t>(slide.row_words);
-  Index at = slide.first_input + first * step;
-  unroll<Outputs + Taps - 1>([&](auto place) TW_INLINE_LAMBDA {
-    if (!Bounded || static_cast<std::uint64_t>(at) < end) [[likely]] {
+  Index at = slide.first_input + first * Shape::kStride * step;
+ unroll<(Outputs - 1) * Shape::kStride + Shape::kTaps>([&](auto place) TW_INLINE_LAMBDA {
+    if (!Shape::kByGroup || static_cast<std::uint64_t>(at) < end) [[likely]] {
       const Vec input = in_register(load(row + at));
-      unroll<Taps>([&](auto tap) TW_INLINE_LAMBDA {
-        if constexpr (place >= tap && place - tap < Outputs) body(place - tap, tap, input);
+      unroll<Shape::kTaps>([&](auto tap) TW_INLINE_LAMBDA {
+        constexpr int kOutput = (place - tap) / Shape::kStride;
+        if constexpr (place >= tap && place == kOutput * Shape::kStride + tap && kOutput < Outputs) {
+          body(kOutput, tap, input);
+        }
       });
     }
     at += step;

@@ -20,13 +20,14 @@ struct Operands {
   }
 };
 
-template <bool ByGroup, int Taps>
+template <class Shape>
 void slide_term(DirectBuffers& buffers, const DirectBlock& block, const Operands& at, Index term) {
-  constexpr int kSets = Taps <= 3 ? 2 : 1;  // Few sums would wait on the multiply's latency.
+  constexpr int kTaps = Shape::kTaps;
+constexpr int kSets = kTaps <= 3 ? 2 : 1;  // Few sums would wait on the multiply's latency.
   const Slide slide = block.slide;
-  Vec sums[kSets][Taps] = {};
+  Vec sums[kSets][kTaps] = {};
   for (Index window = at.begin; window < at.end; ++window) {
-    if (ByGroup && (block.live_terms(window) >> term % 64 & 1) == 0) continue;
+    if (Shape::kByGroup && (block.live_terms(window) >> term % 64 & 1) == 0) continue;
     const float* inputs =
         at.patch + buffers.terms.in_patch[term] + buffers.windows.in_patch[window];
     const float* from = at.gradients + buffers.windows.other[window];
@@ -37,13 +38,13 @@ void slide_term(DirectBuffers& buffers, const DirectBlock& block, const Operands
         gradients[i] = in_register(load(from));
         from += slide.output_step;
       });
-      slide_over<outputs, Taps, ByGroup>(inputs, slide, first,
+      slide_over<outputs, Shape>(inputs, slide, first,
                                          [&](Index output, Index tap, Vec input) TW_INLINE_LAMBDA {
                                            sums[output % kSets][tap] += input * gradients[output];
                                          });
     });
   }
-  unroll<Taps>([&](auto tap) TW_INLINE_LAMBDA {
+  unroll<kTaps>([&](auto tap) TW_INLINE_LAMBDA {
     at.add(buffers.terms.other[term] + tap * slide.weight_step,
            kSets == 1 ? sums[0][tap] : sums[0][tap] + sums[kSets - 1][tap]);
   });
@@ -106,7 +107,7 @@ class DirectWeights {
     // Few enough vectors for their operands to stay in the L1 cache for every term.
     const Index count = buffers_.windows.count, run = ceil_div(128, block_.slide.outputs);
     const Index terms = buffers_.terms.count;
-    buffers_.next.pace(block_.slide.taps > 1
+    buffers_.next.pace(block_.slide.stride > 0
                            ? block_.sliding_tiles() * terms
                            : ceil_div(block_.groups, block_.groups_at_once) * ceil_div(count, run) *
                                  ceil_div(terms * block_.filters, 12));
@@ -121,7 +122,7 @@ class DirectWeights {
                           begin,
                           end,
                           whole ? kLanes : ragged_lanes_};
-        block_.slide.taps > 1 ? multiply_sliding(at) : multiply_listed(at);
+        block_.slide.stride > 0 ? multiply_sliding(at) : multiply_listed(at);
       }
     }
   }
@@ -133,12 +134,10 @@ class DirectWeights {
   }
 
   void multiply_sliding(const Operands& at) {
-    with_constant<kSlideTaps - 1>(block_.slide.taps - 1, [&](auto fewer) {
+    with_slide_shape(block_, [&]<class Shape>(Shape) {
       for (Index term = 0; term < buffers_.terms.count; ++term) {
         for (Index filter = 0; filter < block_.filters; ++filter) {
-          (block_.by_group
-               ? slide_term<true, fewer + 1>
-               : slide_term<false, fewer + 1>)(buffers_, block_, for_filter(at, filter), term);
+          slide_term<Shape>(buffers_, block_, for_filter(at, filter), term);
         }
       }
     });
