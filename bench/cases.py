@@ -35,8 +35,8 @@ class Group:
     cases: list[Case]
 
 
-def _random(dtype: Any, *shapes: tuple[int, ...]) -> list[Any]:
-    torch.manual_seed(0)
+def _random(dtype: Any, *shapes: tuple[int, ...], seed: int = 0) -> list[Any]:
+    torch.manual_seed(seed)
     return [torch.randn(shape).to(dtype) for shape in shapes]
 
 
@@ -73,7 +73,7 @@ def _all_gradients(name: str, tensors: list[Any], options: dict[str, int]) -> tu
     filters = weight.shape[1] * options["groups"] if transposed else weight.shape[0]
     leaves = x, weight, torch.zeros(filters, dtype=x.dtype, requires_grad=True)
     output = getattr(tw, name)(*leaves, **options)
-    arriving = torch.empty_like(output).copy_(_random(x.dtype, output.shape)[0])
+    arriving = torch.empty_like(output).copy_(_random(x.dtype, output.shape, seed=1)[0])
     window = [[options[key]] * (x.ndim - 2) for key in ("stride", "padding", "dilation")]
     layer = [filters], *window, transposed, [0] * (x.ndim - 2), options["groups"]
     return (

@@ -136,6 +136,9 @@ def call_overhead() -> None:
 def first_calls(groups: list[Group]) -> None:
     """Must come before any other call of these shapes."""
     torch.set_num_threads(1)
+    # PyTorch imports modules for its own first backward pass.
+    one = torch.ones(1, requires_grad=True)
+    torch.autograd.grad(one * one, one, one)
     table(
         "First call on a new shape", "Group", "Worst first ms", "Second ms", "Within 1.2x + 20 ms"
     )

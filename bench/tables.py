@@ -28,7 +28,7 @@ def label(case: Case, layout: str) -> str:
 
 
 def check(calls: Calls, expected: Any, dtype: Any) -> float:
-    """Compares with the peer's fp32 results, and returns a call's operations, counted as if direct."""
+    """Compares with the peer's fp32 results, and returns the operations of a direct call."""
     for call in calls.ours.values():
         with tw.trace() as records:
             results = call()

@@ -151,7 +151,7 @@ class Plan:
     def run(
         self, pointers: Sequence[int | None], names: Sequence[str], workspace: int, stream: int
     ) -> None:
-        """With no names, the pointers are in the struct's order. Releases the interpreter's lock."""
+        """Unnamed pointers are in the struct's order. Releases the interpreter's lock."""
         if names:
             data = self._operation.data(self._data_size, **dict(zip(names, pointers, strict=True)))
         else:

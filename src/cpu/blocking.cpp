@@ -157,7 +157,8 @@ double copy_cycles(const Device& device, double elements, Run columns, Run rows)
     return elements * (kTransposingCopy + kRunCycles / volume(rows.length));
   }
   // Across short runs, every few elements take a cache line of their own.
-  const Index run = rows.contiguous && !columns.contiguous ? rows.length : max(rows.length, columns.length);
+  const Index run =
+      rows.contiguous && !columns.contiguous ? rows.length : max(rows.length, columns.length);
   return elements * (kScalarCopy + kRunCycles / volume(run));
 }
 

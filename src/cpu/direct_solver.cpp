@@ -25,7 +25,7 @@ Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_we
   const Index slid = cut.outputs[along].most, whole_tiles = slid / kSlideOutputs * kSlideOutputs;
   double per_multiply = filters > 1 ? 0.55 : by_group ? 0.62 : 0.85;
   if (slide_stride(nest, across) > 0)
- per_multiply = (0.55 * volume(whole_tiles) + volume(slid - whole_tiles) + 0.5) / volume(slid);
+    per_multiply = (0.55 * volume(whole_tiles) + volume(slid - whole_tiles) + 0.5) / volume(slid);
   const double vectors = volume(layout.vectors, by_group ? group_words / lanes : groups, filters);
   const double multiplies = vectors * (volume(terms) * per_multiply + kTileCycles / 10);
   const auto copy = [&](double elements, Run along_width, Index Offsets::* role, const Loop& planes,

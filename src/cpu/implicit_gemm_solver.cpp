@@ -52,9 +52,8 @@ Cost cost_of(const Correlation& nest, const Cut& cut, bool sums_weights, const D
   const double boxes = volume(cut.boxes(nest)), blocks = volume(cut.term_blocks(nest));
   const double filled = volume(nest.pixels(), nest.channels.size, nest.taps()) /
                         (boxes * blocks * volume(pixels, terms));
-  const double each =
-      filled * (term_cycles * volume(depth) + tiles * kTileCycles) + patch +
-      (sums_weights ? outputs : weights) + kBlockCycles;
+  const double each = filled * (term_cycles * volume(depth) + tiles * kTileCycles) + patch +
+                      (sums_weights ? outputs : weights) + kBlockCycles;
   Cost cost{sets * (boxes * blocks * each + (sums_weights ? blocks * weights : boxes * outputs))};
   cost.require(volume(rows), kBlockRows);
   cost.require(volume(depth), kMaxDepthBlock);

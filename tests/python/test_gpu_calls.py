@@ -154,4 +154,4 @@ def test_tf32_follows_pytorchs_switches_unless_it_is_set(monkeypatch):
         assert reduced() == [conv and available[0], matmul and available[1]]
         with tw.options(allow_tf32=False):
             assert reduced() == [False, False]
-    assert available == [os.environ["EMULATED_GPU"] not in ("gfx1030", "gfx90a")] * 2
+    assert available == [os.environ["EMULATED_GPU"] in ("gfx1201", "gfx942", "gfx950", "sm_90")] * 2

@@ -65,7 +65,10 @@ def test_capabilities_come_from_the_code_and_decide_the_precision():
     needs_targets("gfx1201", "gfx942")
     env = environment("gfx1201,gfx942")
     rdna, cdna = (set(device["capabilities"]) for device in gpu_info(env)["devices"])
-    assert (rdna - cdna, cdna - rdna) == ({"wmma"}, {"mfma", "matrix_f32"})
+    assert (rdna - cdna, cdna - rdna) == (
+        {"wmma", "matrix_bf16x3"},
+        {"mfma", "matrix_f32", "matrix_tf32"},
+    )
     assert tilewave("explain", "--json", MATMUL, env=env).records[0]["precision"] == "f16"
 
 

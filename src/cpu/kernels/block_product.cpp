@@ -28,9 +28,11 @@ template <class Format>
 void multiply_panel(BlockBuffers& buffers, Index first_row, Index rows, Index columns, Index words,
                     float* sums, Index step, bool add) {
   const auto multiply = [&](Index row, Index column, auto tile_rows, auto vectors) {
-    PrefetchQueue& queue = buffers.next_outputs.empty() ? buffers.next_operands : buffers.next_outputs;
-    multiply_tile<Format, tile_rows, vectors>(buffers, first_row + row, {buffers.panel + column * words}, words,
-                                              sums + row * step + column, step, add, queue.take(words));
+    PrefetchQueue& queue =
+        buffers.next_outputs.empty() ? buffers.next_operands : buffers.next_outputs;
+    multiply_tile<Format, tile_rows, vectors>(
+        buffers, first_row + row, {buffers.panel + column * words}, words,
+        sums + row * step + column, step, add, queue.take(words));
   };
   Index done = 0;
   for (; columns <= kLanes && done + kNarrowTileRows <= rows; done += kNarrowTileRows) {
@@ -38,7 +40,8 @@ void multiply_panel(BlockBuffers& buffers, Index first_row, Index rows, Index co
   }
   for_each_row_tile(rows - done, [&](Index row, auto tile_rows) {
     for (Index column = 0; column < columns; column += kTileColumns) {
-      with_strip_vectors(columns - column, [&](auto vectors) { multiply(done + row, column, tile_rows, vectors); });
+      with_strip_vectors(columns - column,
+                         [&](auto vectors) { multiply(done + row, column, tile_rows, vectors); });
     }
   });
 }

@@ -28,14 +28,13 @@ void slide_window(DirectBuffers& buffers, const Slide& slide, const Operands& at
       buffers.next.fetch_share();
       if (Shape::kByGroup && (at.live_terms >> k % 64 & 1) == 0) continue;
       Vec weights[Shape::kTaps];
- unroll<Shape::kTaps>([&](auto tap) TW_INLINE_LAMBDA {
-        weights[tap] =
-            weight_at<Shape::kByGroup>(at.weights + buffers.terms.other[k] + tap * slide.weight_step);
+      unroll<Shape::kTaps>([&](auto tap) TW_INLINE_LAMBDA {
+        weights[tap] = weight_at<Shape::kByGroup>(at.weights + buffers.terms.other[k] +
+                                                  tap * slide.weight_step);
       });
       slide_over<outputs, Shape>(at.patch + buffers.terms.in_patch[k], slide, first,
-                                         [&](Index output, Index tap, Vec input) TW_INLINE_LAMBDA {
-                                           sums[output] += input * weights[tap];
-                                         });
+                                 [&](Index output, Index tap, Vec input)
+                                     TW_INLINE_LAMBDA { sums[output] += input * weights[tap]; });
     }
     float* to = at.outputs + first * slide.output_step;
     unroll<outputs>([&](auto i) TW_INLINE_LAMBDA {
@@ -112,7 +111,7 @@ class DirectOutput {
   void multiply_sliding(bool add) {
     void (*slide)(DirectBuffers&, const Slide&, const Operands&) = nullptr;
     with_slide_shape(block_, [&]<class Shape>(Shape) { slide = slide_window<Shape>; });
-buffers_.next.pace(block_.sliding_tiles() * buffers_.terms.count);
+    buffers_.next.pace(block_.sliding_tiles() * buffers_.terms.count);
     for_each_window(1, [&](Index window, Index group) {
       for (Index filter = 0; filter < block_.filters; ++filter) {
         Operands at = operands(group, filter, add);

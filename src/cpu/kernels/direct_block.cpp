@@ -93,7 +93,8 @@ void DirectBlock::output_steps(const Correlation& box, Index (&steps)[kSlidingAx
 }
 
 bool DirectBlock::slides() const {
-  return slide_stride(task_.nest, task_.lanes) > 0 && (by_group || block_.axes[sliding_axis(task_.lanes)].taps.size > 1);
+  return slide_stride(task_.nest, task_.lanes) > 0 &&
+         (by_group || block_.axes[sliding_axis(task_.lanes)].taps.size > 1);
 }
 
 bool DirectBlock::same_windows(const Correlation& block) const {

@@ -81,7 +81,7 @@ class DirectBlock {
   void lay_out_patch();
   void mark_live_terms(const Correlation& listed, const TermOrder& numbers);
   bool slides() const;
-bool same_windows(const Correlation& block) const;
+  bool same_windows(const Correlation& block) const;
   void lay_out();
   void output_steps(const Correlation& box, Index (&steps)[kSlidingAxes]) const;
 
@@ -139,12 +139,13 @@ TW_INLINE void slide_over(const float* row, const Slide& slide, Index first, con
   const Index step = slide.input_step;
   const auto end = static_cast<std::uint64_t>(slide.row_words);
   Index at = slide.first_input + first * Shape::kStride * step;
- unroll<(Outputs - 1) * Shape::kStride + Shape::kTaps>([&](auto place) TW_INLINE_LAMBDA {
+  unroll<(Outputs - 1) * Shape::kStride + Shape::kTaps>([&](auto place) TW_INLINE_LAMBDA {
     if (!Shape::kByGroup || static_cast<std::uint64_t>(at) < end) [[likely]] {
       const Vec input = in_register(load(row + at));
       unroll<Shape::kTaps>([&](auto tap) TW_INLINE_LAMBDA {
         constexpr int kOutput = (place - tap) / Shape::kStride;
-        if constexpr (place >= tap && place == kOutput * Shape::kStride + tap && kOutput < Outputs) {
+        if constexpr (place >= tap && place == kOutput * Shape::kStride + tap &&
+                      kOutput < Outputs) {
           body(kOutput, tap, input);
         }
       });

@@ -23,7 +23,7 @@ struct Operands {
 template <class Shape>
 void slide_term(DirectBuffers& buffers, const DirectBlock& block, const Operands& at, Index term) {
   constexpr int kTaps = Shape::kTaps;
-constexpr int kSets = kTaps <= 3 ? 2 : 1;  // Few sums would wait on the multiply's latency.
+  constexpr int kSets = kTaps <= 3 ? 2 : 1;  // Few sums would wait on the multiply's latency.
   const Slide slide = block.slide;
   Vec sums[kSets][kTaps] = {};
   for (Index window = at.begin; window < at.end; ++window) {
@@ -39,9 +39,9 @@ constexpr int kSets = kTaps <= 3 ? 2 : 1;  // Few sums would wait on the multipl
         from += slide.output_step;
       });
       slide_over<outputs, Shape>(inputs, slide, first,
-                                         [&](Index output, Index tap, Vec input) TW_INLINE_LAMBDA {
-                                           sums[output % kSets][tap] += input * gradients[output];
-                                         });
+                                 [&](Index output, Index tap, Vec input) TW_INLINE_LAMBDA {
+                                   sums[output % kSets][tap] += input * gradients[output];
+                                 });
     });
   }
   unroll<kTaps>([&](auto tap) TW_INLINE_LAMBDA {
