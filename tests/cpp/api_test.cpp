@@ -210,7 +210,10 @@ TEST_F(CApi, AFailedRunLeavesTheOutputUntouched) {
   EXPECT_TRUE(fails(run(input.data(), nullptr, nullptr), TW_INVALID_ARGUMENT, "b"));
   EXPECT_TRUE(fails(run(input.data(), input.data(), input.data()), TW_INVALID_ARGUMENT, "bias"));
   EXPECT_TRUE(fails(run(output.data(), input.data(), nullptr), TW_INVALID_ARGUMENT, "output"));
-  const tw_conv_data other{sizeof other, input.data(), input.data(), nullptr, output.data()};
+  tw_conv_data other{};
+  other.struct_size = sizeof other;
+  other.input = other.weight = input.data();
+  other.output = output.data();
   EXPECT_TRUE(fails(tw_conv_run(plan_, &other, nullptr, nullptr), TW_INVALID_ARGUMENT, "plan"));
   EXPECT_EQ(output, Floats(4, 7));
 }

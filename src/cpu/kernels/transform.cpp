@@ -124,8 +124,7 @@ void NestedMap::apply(TileGrid from, TileGrid to, Index tiles) const {
 }
 
 // The outermost axis that is left goes first on the way to the products, and last on the way back,
-// so that they are visited in their order in memory. NOLINTNEXTLINE(misc-no-recursion): at most
-// three deep.
+// so that they are visited in their order in memory. It recurses at most three deep.
 void NestedMap::apply_from(int level, const TileGrid& from, const TileGrid& to, Index tiles,
                            float* room) const {
   const AxisMap& map = maps_[level];

@@ -55,8 +55,8 @@ struct Matrix {
   Index row_stride = 0, column_stride = 0;
 };
 
-// ---- output[row, column] = activation(Σ left[row, term] · right[column, term] + bias + addend)
-// ----
+// ---- Products ----
+// output[row, column] = activation(Σ left[row, term] · right[column, term] + bias + addend)
 
 constexpr int kBatchAxes = 3;
 

@@ -23,8 +23,8 @@
 #include "gpu/kernels/mma/cdna.h"
 #define TW_MMA_16 CdnaMfma
 #define TW_MMA_32 CdnaMfma
-#if defined(__gfx90a__)  // Its fp32 MFMA has a quarter of bf16's rate, so a split would gain
-                         // nothing.
+#if defined(__gfx90a__)
+// Its fp32 MFMA has a quarter of bf16's rate, so a split would gain nothing.
 #define TW_CAPABILITIES tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32
 #elif defined(__gfx942__)  // gfx950 has no xf32, and so neither has their generic target.
 #define TW_MMA_TF32 RoundedTf32<CdnaMfma<Tf32>>
