@@ -189,6 +189,7 @@ Offer gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& 
   };
   if (lowering.parts.size() == 1) return offer_part(lowering.parts[0]);
   std::vector<Configuration> steps;
+  steps.reserve(lowering.parts.size());
   for (const Correlation& nest : lowering.parts) {
     steps.push_back(std::ranges::min(offer_part(nest).configurations, {}, &Configuration::seconds));
   }

@@ -12,7 +12,7 @@ TW_ON_EVERY_BACKEND(Conv);
 using enum ConvProblem::Slot;
 
 // The others may spread a NaN across a tile.
-const std::vector<std::string_view> kExactFamilies = {"implicit_gemm", "gemm", "direct"};
+Backend exact_families(const Backend& all) { return all.only({"implicit_gemm", "gemm", "direct"}); }
 
 void expect_both_layouts_match(const Backend& backend, const std::string& fields) {
   for (const char* layout : {"nchw", "nhwc"}) {
@@ -157,7 +157,7 @@ TEST_P(Conv, TheSameWeightGradientTwiceHasTheSameBits) {
 
 TEST_P(Conv, NanReachesTheTapsThatReadItOnly) {
   expect_matches(
-      GetParam().only(kExactFamilies),
+      exact_families(GetParam()),
       "conv input=1x2x9x9 weight=2x1x3x3 groups=2 direction=weight_gradient",
       [](Data& data) { data.set(kInput, {0, 1, 4, 8}, NAN); },
       [](const Data& data) {
@@ -169,7 +169,7 @@ TEST_P(Conv, NanReachesTheTapsThatReadItOnly) {
 TEST_P(Conv, NanReachesTheWindowsOverItOnly) {
   for (const char* dtype : kFloatTypes) {
     expect_matches(
-        GetParam().only(kExactFamilies),
+        exact_families(GetParam()),
         concat("conv input=1x6x9x9 weight=4x3x3x3 pad=1 groups=2 dtype=", dtype),
         [](Data& data) { data.set(kInput, {0, 2, 4, 8}, NAN); },
         [](const Data& data) {

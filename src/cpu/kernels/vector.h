@@ -63,11 +63,14 @@ TW_INLINE void store(float* to, Vec x) {
 }
 
 // Stops the compiler from loading x again for each use.
-TW_INLINE Vec in_register(Vec x) {
-#ifdef __AVX__
-  if constexpr (sizeof x <= __BIGGEST_ALIGNMENT__) asm("" : "+v"(x));
+template <class Vector>
+TW_INLINE Vector in_register(Vector x) {
+#ifdef __AVX512F__
+  asm("" : "+v"(x));
+#elif defined(__AVX__)
+  if constexpr (sizeof x <= 32) asm("" : "+v"(x));
 #endif
-  return x;
+return x;
 }
 
 // Ignores a NaN in `a`.
