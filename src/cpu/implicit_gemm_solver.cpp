@@ -7,6 +7,10 @@ namespace {
 constexpr double kTileCycles = 20;  // To start a tile, and to save it.
 constexpr double kBlockCycles = 1500;
 
+Index terms_per_word(const Correlation& nest, const Kernels& kernels) {
+  return kernels.precision(nest.dtype) == DType::kBf16 ? 2 : 1;
+}
+
 // Fixes the depth blocks. A patch has at most a word for each pixel and term, so the limit on the
 // depth also bounds its size.
 void cut_terms(Method& method, const Kernels& kernels) {
@@ -16,19 +20,21 @@ void cut_terms(Method& method, const Kernels& kernels) {
   for (Index a = kSlidingAxes - 1, room = kMaxDepthBlock; a >= 0; room /= cut.taps[a--].most) {
     method.units.taps[a].most = cut.taps[a].most = even_block(nest.axes[a].taps.size, room);
   }
-  const Index terms_per_word = kernels.precision(nest.dtype) == DType::kBf16 ? 2 : 1;
+  const Index per_word = terms_per_word(nest, kernels);
   const Index most = kMaxDepthBlock / cut.block_taps();
   Index words = min(most, round_up(ceil_div(kGoodDepth, cut.block_taps()), 16));
   const Index unit = words >= kernels.lanes ? kernels.lanes : 1;
-  if (nest.channels.size <= most * terms_per_word) words = most;
+  if (nest.channels.size <= most * per_word) words = most;
   method.units.channels.most = cut.channels.most =
-      even_block(nest.channels.size, words * terms_per_word, unit * terms_per_word);
+      even_block(nest.channels.size, words * per_word, unit * per_word);
 }
 
 Cost cost_of(const Correlation& nest, const Cut& cut, bool sums_weights, const Device& device) {
   const Index element = size_of(nest.dtype), filters = cut.filters.most;
   const Index pixels = cut.box_pixels(), terms = cut.channels.most * cut.block_taps();
-  const Index rows = sums_weights ? terms : pixels, depth = sums_weights ? pixels : terms;
+  const Index words =
+      ceil_div(cut.channels.most, terms_per_word(nest, *device.kernels)) * cut.block_taps();
+  const Index rows = sums_weights ? terms : pixels, depth = sums_weights ? pixels : words;
 
   const Run channels{cut.channels.most, nest.channels.step.input == element};
   const Run inputs = patch_run(nest, cut, kSlidingAxes - 1);
