@@ -105,6 +105,7 @@ enum class Lanes { kFilters, kGroups, kPixels };
 struct Transforms {
   bool fourier = false;  // Otherwise Winograd's.
   Index points[3] = {1, 1, 1};
+  Index strip_lines = 1;  // The lines of filters that fill the multiply's tile.
 
   // A real FFT has two real bins, and each complex bin takes three real products.
   TW_INLINE Index products(int axis) const {

@@ -49,7 +49,8 @@ struct TransformLayout {
 
     const Index lines = lanes == Lanes::kGroups ? 1 : ceil_div(cut.filters.most, kLine);
     const Index depth = sums_weights ? tiles : channels, rows = sums_weights ? channels : tiles;
-    panel_lines = even_block(lines, max(kPanelWords / (products * max(depth, rows) * kLine), 1));
+    const Index cached_lines = max(kPanelWords / (products * max(depth, rows) * kLine), 1);
+    panel_lines = min(even_block(lines, cached_lines, transforms.strip_lines), lines);
     panels = ceil_div(lines, panel_lines);
     left = {products, ceil_div(channels, kLine), tiles};
     right = {products, panel_lines, depth};

@@ -113,6 +113,7 @@ Method transformed_method(const Correlation& nest, bool sums_weights, Lanes acro
                 {}};
   Cut& cut = method.task.cut;
   Transforms& transforms = method.task.transforms;
+  transforms.strip_lines = ceil_div(device.kernels->tile_columns, kLine);
   for (int a = 1; a < kSlidingAxes; ++a) {
     const SlidingAxis& axis = nest.axes[a];
     const Index common = std::gcd(axis.stride, axis.dilation);
