@@ -50,8 +50,7 @@ double median_ms(const Run& run, size_t repeats) {
   return times[(times.size() - 1) / 2];
 }
 
-// Leaves the result in `data`. On a GPU, the time is from the launch to its end, without the
-// copies.
+// Leaves the result in `data`. On a GPU, the time leaves out the copies.
 double run_and_time(const Plan& plan, const TrialData& data, size_t repeats) {
   const gpu::Device* gpu = plan.selection().gpu;
   if (!gpu) {

@@ -28,8 +28,7 @@ struct Lowering {
   bool sums_weights;  // Whether the weight is the unknown. There is then one part.
   Slots slots;
   // To be run in order. A strided data gradient has a part for each kind of stride phase, so that
-  // no inserted zero is multiplied. If the phases leave gaps, a first part with no channels fills
-  // all.
+  // no inserted zero is multiplied. A first part with no channels fills any gaps between phases.
   std::vector<Correlation> parts;
 
   // weight[f] = Σ output[o, f] + addend[f], for a weight gradient with a bias. It has one group.

@@ -103,8 +103,7 @@ void fit(Method& method) {
   Cut& cut = method.task.cut;
   Cost best = squeeze(method, knobs, nullptr);
   if (best.excess > 0) throw std::logic_error("a convolution's smallest block does not fit");
-  // The first squeeze is greedy, so each block is now tried whole or longer at the others' cost,
-  // and shorter.
+  // The first squeeze is greedy, so each block is now tried shorter, or longer at the others' cost.
   for (int round = 0, idle = 0; round < kMostRounds && idle++ == 0; ++round) {
     for (const Knob& knob : knobs) {
       for (const Index tried : {knob.ceiling, knob.longer(), knob.shorter()}) {

@@ -1,5 +1,4 @@
-// Where the direct kernels keep a block's operands, in words. The solver cuts a nest until they
-// fit.
+// Where the direct kernels keep a block's operands, in words. The solver cuts a nest to fit.
 #pragma once
 
 #include "cpu/conv_task.h"

@@ -15,8 +15,7 @@ namespace tw::cpu {
 
 constexpr Index kScratchBytes = Index{8} << 20;  // Each thread's fixed buffer.
 constexpr int kTileRows = 6;
-// For a result one vector wide, as in a grouped layer: six sums would wait on the multiply's
-// latency.
+// For a result one vector wide, as in a grouped layer, where six sums would wait on one another.
 constexpr int kNarrowTileRows = 9;
 
 // A matrix product's task covers at most this block of the result. At this size, packing an

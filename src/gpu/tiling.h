@@ -32,8 +32,7 @@ double tensor_bytes(const Correlation& nest);
 
 constexpr Index kLineBytes = 64;
 
-// For the estimates: the cost of one load or store, if neighbouring lanes are this many bytes
-// apart.
+// For the estimates: the cost of one load or store, with lanes this many bytes apart.
 double access_instructions(double spacing);
 
 using PartPlanner = std::function<std::optional<Configuration>(const Correlation&)>;

@@ -24,8 +24,7 @@ double dot(const Tensor& a, const std::byte* a_data, const Sizes& a_start, Index
   return sum;
 }
 
-// Calls visit(index) for each index of the tensor's axes from 2 up to `end`, in one of all its
-// axes.
+// Calls visit(index) with `index` set to each position along the tensor's axes from 2 up to `end`.
 template <class Visit>
 void for_each_position(const Tensor& tensor, Index end, Sizes index, const Visit& visit) {
   Index count = 1;

@@ -1,5 +1,5 @@
-// Huge problems, whole, on the CPU and on a real GPU. They need about 11 GiB, and run under `./dev
-// test --full`.
+// Huge problems, whole, on the CPU and on a real GPU. They need about 11 GiB, so only
+// `./dev test --full` runs them.
 #include <gtest/gtest.h>
 
 #include "gpu/discovery.h"

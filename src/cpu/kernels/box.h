@@ -62,8 +62,7 @@ Index add_outer_axis(Offset* offsets, Index size, Index count, Index step) {
   return size * count;
 }
 
-// Steps for a block's terms that follow the weights' order in memory, so that they move in long
-// runs.
+// Steps for a block's terms. They follow the weights' order in memory, which makes long runs.
 struct TermOrder {
   Index channel_step, tap_steps[kSlidingAxes] = {};  // Of any sign.
   Index first = 0;                                   // The place of channel 0 and tap 0.

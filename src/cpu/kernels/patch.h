@@ -1,5 +1,4 @@
-// The inputs under a box of outputs, copied once with their padding. Overlapping windows share
-// them.
+// The inputs under a box of outputs, with their padding. Overlapping windows share one copy.
 #pragma once
 
 #include "cpu/kernels/box.h"

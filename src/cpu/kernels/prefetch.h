@@ -69,8 +69,7 @@ class PrefetchQueue {
     return lines;
   }
 
-  // For tiles too short for take(): after pace(n), n calls of fetch_share() fetch all that is
-  // queued.
+  // For tiles too short for take(): after pace(n), n calls of fetch_share() empty the queue.
   void pace(Index calls) { share_ = ceil_div(lines_, calls); }
   TW_INLINE void fetch_share() {
     std::uintptr_t line = line_;

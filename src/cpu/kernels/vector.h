@@ -70,7 +70,7 @@ TW_INLINE Vector in_register(Vector x) {
 #elif defined(__AVX__)
   if constexpr (sizeof x <= 32) asm("" : "+v"(x));
 #endif
-return x;
+  return x;
 }
 
 // Ignores a NaN in `a`.

@@ -39,8 +39,7 @@ TW_INLINE Index take_digit(Index& index, const Divisor& size) {
 }
 
 // A launch runs a range of tasks. A sum that is split takes two passes of the same kernel: in the
-// first, each task saves its part; in the second, they are added in order and the output is
-// written.
+// first, each task saves its part; the second adds them in order and writes the output.
 struct Pass {
   Index first_tile = 0;  // Of the output. The tasks and the partials count from it.
   Index first_task = 0;
@@ -77,8 +76,7 @@ struct ProductArguments {
   Activation activation = Activation::kNone;
   // Whether a column's rows lie in aligned chunks.
   bool addend_in_chunks = false, output_in_chunks = false;
-  bool fp32_result =
-      false;  // Whether the addend and the output are fp32, whatever the operands are.
+  bool fp32_result = false;  // The addend and the output are fp32, whatever the operands are.
 };
 
 // Unsigned, since offsets in the padding may wrap.

@@ -24,8 +24,7 @@ TW_INLINE void store_element(Address to, float value) {
 }
 
 // Runs add(sums), as one block of a long sum. fp32 keeps its accuracy by starting each block from
-// zero. In 16 bits the rounding of the result is far larger, and the registers are better left
-// free.
+// zero. In 16 bits the rounding of the result is far larger, and the registers stay free.
 template <class T, int Rows, int Columns>
 TW_INLINE void add_block(float (&sums)[Rows][Columns], const auto& add) {
   if constexpr (kBytes<T> == 2) {
