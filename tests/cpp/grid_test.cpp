@@ -33,8 +33,9 @@ TEST(Grid, SplitTilesTakeTurnsAtTheWorkspace) {
   gpu::DeviceProperties properties = real.properties();
   properties.compute_units = 1;
   const gpu::Device small(real.runtime(), 0, properties);
-  expect_matches(named(on_gpu(small), {"128x128_split"}),
-                 concat("matmul dtype=f16 m=2 n=257 k=", small.has("matrix_f16") ? 330001 : 45001));
+  expect_matches(
+      named(on_gpu(small), {"128x128_split"}),
+      concat("matmul dtype=f16 m=2 n=257 k=", small.has("matrix_f16") ? 360001 : 105001));
 }
 
 }  // namespace
