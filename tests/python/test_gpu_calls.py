@@ -136,7 +136,15 @@ def test_each_failure_of_the_runtime_is_reported_and_survived(capfd):
         assert_close(tw.matmul(a, b), a.double() @ b.double())
 
 
-def test_tf32_follows_pytorchs_switches_unless_it_is_set(monkeypatch):
+@pytest.fixture
+def switches():
+    backends = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = [backend.allow_tf32 for backend in backends]
+    yield backends
+    backends[0].allow_tf32, backends[1].allow_tf32 = before
+
+
+def test_tf32_follows_pytorchs_switches_unless_it_is_set(switches):
     x, weight = DeviceTensor.of(randn(8, 64, 32, 32)), DeviceTensor.of(randn(64, 64, 1, 1))
     a = DeviceTensor.of(randn(1024, 1024))
 
@@ -149,8 +157,7 @@ def test_tf32_follows_pytorchs_switches_unless_it_is_set(monkeypatch):
     with tw.options(allow_tf32=True):
         available = reduced()
     for conv, matmul in ((True, False), (False, True)):
-        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", conv)
-        monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", matmul)
+        switches[0].allow_tf32, switches[1].allow_tf32 = conv, matmul
         assert reduced() == [conv and available[0], matmul and available[1]]
         with tw.options(allow_tf32=False):
             assert reduced() == [False, False]
