@@ -58,7 +58,8 @@ def test_device_tensors_use_pytorchs_stream_and_allocator_and_never_wait():
 def test_a_first_call_neither_allocates_nor_waits():
     x, weight = DeviceTensor.of(randn(1, 8, 9, 11)), DeviceTensor.of(randn(8, 8, 3, 3))
     take_calls()
-    assert_close(tw.conv2d(x, weight), functional.conv2d(x.double(), weight.double()))
+    with tw.options(allow_tf32=False):  # PyTorch's switch for convolution starts on.
+        assert_close(tw.conv2d(x, weight), functional.conv2d(x.double(), weight.double()))
     assert [c for c in take_calls() if any(w in c for w in ("Mem", "Malloc", "Sync"))] == []
 
 
