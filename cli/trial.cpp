@@ -80,9 +80,15 @@ Trial run_trial(const Problem& problem, const Context& context, int repeats) {
   reference::Comparison comparison;
   // A result with too few values to average over is repeated on fresh data.
   for (Index round = 0; round < reference::kEnoughValues; ++round) {
-    const TrialData data(problem, round);
-    const double ms = run_and_time(plan, data, round == 0 ? repeats : 1);
-    if (round == 0) trial.ms = ms;
+    TrialData data(problem, round);
+    check_contents(problem, data.buffers());
+    run_forward_pass(problem, data.buffers());
+    if (round == 0) trial.ms = run_and_time(plan, data, repeats);
+    // Each timed run has added to an output that accumulates.
+    if (round > 0 || std::ranges::any_of(operands(problem), &Operand::is_updated)) {
+      data.poison_outputs();
+      run_and_time(plan, data, 1);
+    }
     if (!data.outputs_exactly_written()) trial.fault = "the output has NaN or unwritten elements";
     reference::compare(problem, data.buffers(), kReferenceMultiplyAdds, comparison);
     const Index values = comparison.output.count();

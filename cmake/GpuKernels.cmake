@@ -65,7 +65,8 @@ endif()
 
 # clang writes no dependency file for device code.
 file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/gpu/kernels/*.h)
-foreach(header activation correlation dtype index visibility winograd)
+foreach(header activation attention_call correlation dropout dtype heads index sequences visibility
+        winograd)
   list(APPEND kernel_headers ${PROJECT_SOURCE_DIR}/src/core/${header}.h)
 endforeach()
 

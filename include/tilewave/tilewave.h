@@ -40,7 +40,14 @@ TW_API const char* tw_last_error(void);
 /* ---- Tensors ---- */
 
 typedef int32_t tw_dtype;
-enum { TW_F32 = 0, TW_F16 = 1, TW_BF16 = 2, TW_BOOL = 3 /* One byte; for masks. */ };
+enum {
+  TW_F32 = 0,
+  TW_F16 = 1,
+  TW_BF16 = 2,
+  TW_BOOL = 3, /* One byte; for masks. */
+  TW_I32 = 4,  /* These two are for offsets, lengths and page numbers. */
+  TW_I64 = 5
+};
 
 /* Where a tensor's memory is. GPUs are numbered as HIP or CUDA numbers them. */
 typedef int32_t tw_device;
@@ -98,15 +105,17 @@ TW_API size_t tw_plan_workspace(const tw_plan* plan);
 /* One JSON object: solver, device, precision, and why other solvers lost. The plan owns it. */
 TW_API const char* tw_plan_record(const tw_plan* plan);
 
-/* Each operation has three functions:
+/* Each operation has up to three functions:
  *   tw_*_output_sizes  fills `sizes`, which needs room for the output's rank; it ignores `output`
  *   tw_*_plan          makes a plan
  *   tw_*_run           runs it. GPU tensors: queues the work on `stream` (a hipStream_t or
  *                      CUstream) and does not wait. Host tensors: ignores it, and finishes */
 
+/* Convolution has two gradients; the other operations have one backward pass. */
+enum { TW_FORWARD = 0, TW_DATA_GRADIENT = 1, TW_WEIGHT_GRADIENT = 2, TW_BACKWARD = 3 };
+
 /* ---- Convolution in 1, 2 or 3 dimensions ---- */
 
-enum { TW_FORWARD = 0, TW_DATA_GRADIENT = 1, TW_WEIGHT_GRADIENT = 2 };
 enum { TW_NO_ACTIVATION = 0, TW_RELU = 1, TW_SILU = 2, TW_GELU = 3 /* The exact one. */ };
 
 /* output = activation(convolution + bias + residual). Every direction describes the tensors of the
@@ -182,10 +191,11 @@ TW_API tw_status tw_matmul_run(const tw_plan* plan, const tw_matmul_data* data, 
 
 /* ---- Attention: output = softmax(scale q k' + bias) v ---- */
 
-/* The corner of the score matrix that the causal diagonal runs through. */
+/* The corner of the score matrix that the diagonal runs through. */
 enum { TW_ALIGN_BOTTOM_RIGHT = 0, TW_ALIGN_TOP_LEFT = 1 };
 
-/* A query that sees no key gives zeros, and an LSE of minus infinity. */
+/* docs/attention.md defines each option. A query that sees no key gives zeros, and an LSE of minus
+ * infinity. Packed tensors lack the axis B, and Sq and Sk then count all N sequences' tokens. */
 typedef struct tw_attention_problem {
   size_t struct_size;
   const tw_tensor* q;      /* [B, Sq, H, D] */
@@ -197,6 +207,30 @@ typedef struct tw_attention_problem {
   const double* scale;     /* NULL means 1 / sqrt(D) */
   int32_t causal;
   int32_t align;
+  /* Each of these may be NULL. */
+  const tw_tensor* sink_logits;  /* [H] */
+  const tw_tensor* alibi_slopes; /* Broadcasts to [N, H]. */
+  const tw_tensor* cu_seqlens_q; /* [N + 1] offsets, which make q packed. */
+  const tw_tensor* cu_seqlens_k; /* The same for k and v. */
+  const tw_tensor* kv_lengths;   /* [N]; later keys are padding. */
+  const tw_tensor* block_table;  /* [N, pages of each]; k and v are [pages, page size, Hkv, D]. */
+  /* TW_BACKWARD only. Those of the LSE, the bias and the sink logits may be NULL. */
+  const tw_tensor* output_gradient;
+  const tw_tensor* lse_gradient;
+  const tw_tensor* q_gradient;
+  const tw_tensor* k_gradient;
+  const tw_tensor* v_gradient;
+  const tw_tensor* bias_gradient; /* Summed along the axes in which it is broadcast. */
+  const tw_tensor* sink_gradient;
+  const int64_t* window_left; /* Keys seen on this side of the diagonal. NULL is all of them. */
+  const int64_t* window_right;
+  int64_t sink_tokens;  /* Leading keys that window_left does not hide. */
+  int64_t max_seqlen_q; /* Of a packed sequence, or 0 if unknown. */
+  int64_t max_seqlen_k;
+  double softcap; /* 0 is none. */
+  double dropout_p;
+  int32_t direction;
+  int32_t accumulate; /* Whether gradients are added to what is there. */
 } tw_attention_problem;
 
 typedef struct tw_attention_data {
@@ -205,14 +239,106 @@ typedef struct tw_attention_data {
   const void* k;
   const void* v;
   const void* bias;
-  void* output;
+  void* output; /* TW_BACKWARD reads these two, as the forward pass wrote them. */
   void* lse;
+  const void* sink_logits;
+  const void* alibi_slopes;
+  const void* cu_seqlens_q;
+  const void* cu_seqlens_k;
+  const void* kv_lengths;
+  const void* block_table;
+  const int64_t* seed; /* With dropout: one value, where the tensors are. */
+  const void* output_gradient;
+  const void* lse_gradient;
+  void* q_gradient;
+  void* k_gradient;
+  void* v_gradient;
+  void* bias_gradient;
+  void* sink_gradient;
 } tw_attention_data;
 
 TW_API tw_status tw_attention_output_sizes(const tw_attention_problem* problem, int64_t* sizes);
 TW_API tw_status tw_attention_plan(const tw_context* context, const tw_attention_problem* problem,
                                    tw_plan** plan);
 TW_API tw_status tw_attention_run(const tw_plan* plan, const tw_attention_data* data,
+                                  void* workspace, void* stream);
+
+/* ---- The merger of attention's results over C disjoint sets of keys ---- */
+
+/* Packed results lack the axis B. A direction's problem has only its own tensors. */
+typedef struct tw_merge_attention_problem {
+  size_t struct_size;
+  const tw_tensor* outs; /* [C, B, S, H, D] */
+  const tw_tensor* lses; /* TW_F32 [C, B, H, S] */
+  /* TW_FORWARD */
+  const tw_tensor* output; /* [B, S, H, D], of any float type */
+  const tw_tensor* lse;    /* TW_F32 [B, H, S], or NULL */
+  /* TW_BACKWARD */
+  const tw_tensor* output_gradient;
+  const tw_tensor* lse_gradient; /* May be NULL. */
+  const tw_tensor* outs_gradient;
+  const tw_tensor* lses_gradient;
+  int32_t direction;
+  int32_t reserved; /* Zero. */
+} tw_merge_attention_problem;
+
+typedef struct tw_merge_attention_data {
+  size_t struct_size;
+  const void* outs;
+  const void* lses;
+  void* output;
+  void* lse;
+  const void* output_gradient;
+  const void* lse_gradient;
+  void* outs_gradient;
+  void* lses_gradient;
+} tw_merge_attention_data;
+
+TW_API tw_status tw_merge_attention_output_sizes(const tw_merge_attention_problem* problem,
+                                                 int64_t* sizes);
+TW_API tw_status tw_merge_attention_plan(const tw_context* context,
+                                         const tw_merge_attention_problem* problem, tw_plan** plan);
+TW_API tw_status tw_merge_attention_run(const tw_plan* plan, const tw_merge_attention_data* data,
+                                        void* workspace, void* stream);
+
+/* ---- New tokens' keys and values, written after those that a cache holds ---- */
+
+typedef struct tw_append_kv_problem {
+  size_t struct_size;
+  const tw_tensor* k;           /* [N, S, Hkv, D], or packed */
+  const tw_tensor* v;           /* [N, S, Hkv, Dv] */
+  const tw_tensor* k_pages;     /* [pages, page size, Hkv, D] */
+  const tw_tensor* v_pages;     /* [pages, page size, Hkv, Dv] */
+  const tw_tensor* block_table; /* [N, pages of each]. If NULL, sequence n has page n. */
+  const tw_tensor* kv_lengths;  /* [N], without the new tokens. It is only read. */
+  /* Each of these may be NULL. */
+  const tw_tensor* cu_seqlens; /* [N + 1] offsets, which make k, v and q packed. */
+  const tw_tensor* rotary_cos; /* [positions, R]; the first 2 R columns of k and q rotate. */
+  const tw_tensor* rotary_sin;
+  const tw_tensor* q; /* [N, S, H, D] */
+  const tw_tensor* rotated_q;
+  int32_t rotary_interleaved; /* Whether a pair is columns 2i and 2i + 1, and not i and i + R. */
+  int32_t reserved;           /* Zero. */
+} tw_append_kv_problem;
+
+typedef struct tw_append_kv_data {
+  size_t struct_size;
+  const void* k;
+  const void* v;
+  void* k_pages;
+  void* v_pages;
+  const void* block_table;
+  const void* kv_lengths;
+  const void* cu_seqlens;
+  const void* rotary_cos;
+  const void* rotary_sin;
+  const void* q;
+  void* rotated_q;
+} tw_append_kv_data;
+
+TW_API tw_status tw_append_kv_plan(const tw_context* context, const tw_append_kv_problem* problem,
+                                   tw_plan** plan);
+TW_API tw_status tw_append_kv_run(const tw_plan* plan, const tw_append_kv_data* data,
                                   void* workspace, void* stream);
 
 #ifdef __cplusplus

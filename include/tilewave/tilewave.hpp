@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -104,6 +105,30 @@ struct Attention {
   std::optional<double> scale{};
   bool causal = false;
   std::int32_t align = TW_ALIGN_BOTTOM_RIGHT;
+  std::optional<Tensor> sink_logits{}, alibi_slopes{};
+  std::optional<Tensor> cu_seqlens_q{}, cu_seqlens_k{}, kv_lengths{}, block_table{};
+  std::optional<Tensor> output_gradient{}, lse_gradient{};
+  std::optional<Tensor> q_gradient{}, k_gradient{}, v_gradient{}, bias_gradient{}, sink_gradient{};
+  std::optional<std::int64_t> window_left{}, window_right{};
+  std::int64_t sink_tokens = 0, max_seqlen_q = 0, max_seqlen_k = 0;
+  double softcap = 0, dropout_p = 0;
+  std::int32_t direction = TW_FORWARD;
+  bool accumulate = false;
+};
+
+struct MergeAttention {
+  Tensor outs{}, lses{};
+  std::optional<Tensor> output{}, lse{};
+  std::optional<Tensor> output_gradient{}, lse_gradient{}, outs_gradient{}, lses_gradient{};
+  std::int32_t direction = TW_FORWARD;
+};
+
+struct AppendKv {
+  Tensor k{}, v{}, k_pages{}, v_pages{};
+  std::optional<Tensor> block_table{};
+  Tensor kv_lengths{};
+  std::optional<Tensor> cu_seqlens{}, rotary_cos{}, rotary_sin{}, q{}, rotated_q{};
+  bool rotary_interleaved = false;
 };
 
 class Plan {
@@ -134,6 +159,26 @@ class Plan {
     tw_tensor tensor_{};
   };
 
+  // Keeps the views that a problem's fields point to.
+  class Views {
+   public:
+    template <class Given>
+    const tw_tensor* operator()(const Given& tensor) {
+      return views_.emplace_back(tensor).get();
+    }
+
+   private:
+    std::deque<View> views_;
+  };
+
+  template <class Problem>
+  void create(const Context& context, const Problem& problem,
+              tw_status (*make_plan)(const tw_context*, const Problem*, tw_plan**)) {
+    tw_plan* plan = nullptr;
+    check(make_plan(context.handle(), &problem, &plan));
+    handle_.reset(plan);
+  }
+
   template <class Problem>
   void create(const Context& context, Problem problem, const std::optional<Tensor>& output,
               Tensor default_output, tw_status (*output_sizes)(const Problem*, std::int64_t*),
@@ -142,9 +187,7 @@ class Plan {
     output_ = output.value_or(std::move(default_output));
     const View view(output_);
     problem.output = view.get();
-    tw_plan* plan = nullptr;
-    check(make_plan(context.handle(), &problem, &plan));
-    handle_.reset(plan);
+    create(context, problem, make_plan);
   }
 
  private:
@@ -219,18 +262,39 @@ class MatmulPlan : public Plan {
 class AttentionPlan : public Plan {
  public:
   AttentionPlan(const Context& context, const Attention& attention) {
-    const View q(attention.q), k(attention.k), v(attention.v);
-    const View bias(attention.bias), lse(attention.lse);
+    Views view;
     tw_attention_problem problem{};
     problem.struct_size = sizeof problem;
-    problem.q = q.get();
-    problem.k = k.get();
-    problem.v = v.get();
-    problem.bias = bias.get();
-    problem.lse = lse.get();
+    problem.q = view(attention.q);
+    problem.k = view(attention.k);
+    problem.v = view(attention.v);
+    problem.bias = view(attention.bias);
+    problem.lse = view(attention.lse);
+    problem.sink_logits = view(attention.sink_logits);
+    problem.alibi_slopes = view(attention.alibi_slopes);
+    problem.cu_seqlens_q = view(attention.cu_seqlens_q);
+    problem.cu_seqlens_k = view(attention.cu_seqlens_k);
+    problem.kv_lengths = view(attention.kv_lengths);
+    problem.block_table = view(attention.block_table);
+    problem.output_gradient = view(attention.output_gradient);
+    problem.lse_gradient = view(attention.lse_gradient);
+    problem.q_gradient = view(attention.q_gradient);
+    problem.k_gradient = view(attention.k_gradient);
+    problem.v_gradient = view(attention.v_gradient);
+    problem.bias_gradient = view(attention.bias_gradient);
+    problem.sink_gradient = view(attention.sink_gradient);
     problem.scale = attention.scale ? &*attention.scale : nullptr;
     problem.causal = attention.causal ? 1 : 0;
     problem.align = attention.align;
+    problem.window_left = attention.window_left ? &*attention.window_left : nullptr;
+    problem.window_right = attention.window_right ? &*attention.window_right : nullptr;
+    problem.sink_tokens = attention.sink_tokens;
+    problem.max_seqlen_q = attention.max_seqlen_q;
+    problem.max_seqlen_k = attention.max_seqlen_k;
+    problem.softcap = attention.softcap;
+    problem.dropout_p = attention.dropout_p;
+    problem.direction = attention.direction;
+    problem.accumulate = attention.accumulate ? 1 : 0;
     create(context, problem, attention.output,
            {attention.q.dtype, attention.q.sizes, {}, attention.q.device},
            tw_attention_output_sizes, tw_attention_plan);
@@ -238,8 +302,76 @@ class AttentionPlan : public Plan {
 
   void run(const void* q, const void* k, const void* v, const void* bias, void* output,
            void* lse = nullptr, void* workspace = nullptr, void* stream = nullptr) const {
-    const tw_attention_data data{sizeof data, q, k, v, bias, output, lse};
+    tw_attention_data data{};
+    data.q = q;
+    data.k = k;
+    data.v = v;
+    data.bias = bias;
+    data.output = output;
+    data.lse = lse;
+    run(data, workspace, stream);
+  }
+
+  // For any other tensor. It fills in struct_size.
+  void run(tw_attention_data data, void* workspace = nullptr, void* stream = nullptr) const {
+    data.struct_size = sizeof data;
     check(tw_attention_run(handle(), &data, workspace, stream));
+  }
+};
+
+class MergeAttentionPlan : public Plan {
+ public:
+  MergeAttentionPlan(const Context& context, const MergeAttention& merge) {
+    Views view;
+    tw_merge_attention_problem problem{};
+    problem.struct_size = sizeof problem;
+    problem.outs = view(merge.outs);
+    problem.lses = view(merge.lses);
+    problem.lse = view(merge.lse);
+    problem.output_gradient = view(merge.output_gradient);
+    problem.lse_gradient = view(merge.lse_gradient);
+    problem.outs_gradient = view(merge.outs_gradient);
+    problem.lses_gradient = view(merge.lses_gradient);
+    problem.direction = merge.direction;
+    if (merge.direction != TW_FORWARD) {
+      create(context, problem, tw_merge_attention_plan);
+      return;
+    }
+    const Sizes one_part(merge.outs.sizes.empty() ? 0 : merge.outs.sizes.size() - 1);
+    create(context, problem, merge.output, {merge.outs.dtype, one_part, {}, merge.outs.device},
+           tw_merge_attention_output_sizes, tw_merge_attention_plan);
+  }
+
+  void run(tw_merge_attention_data data, void* workspace = nullptr, void* stream = nullptr) const {
+    data.struct_size = sizeof data;
+    check(tw_merge_attention_run(handle(), &data, workspace, stream));
+  }
+};
+
+class AppendKvPlan : public Plan {
+ public:
+  AppendKvPlan(const Context& context, const AppendKv& append) {
+    Views view;
+    tw_append_kv_problem problem{};
+    problem.struct_size = sizeof problem;
+    problem.k = view(append.k);
+    problem.v = view(append.v);
+    problem.k_pages = view(append.k_pages);
+    problem.v_pages = view(append.v_pages);
+    problem.block_table = view(append.block_table);
+    problem.kv_lengths = view(append.kv_lengths);
+    problem.cu_seqlens = view(append.cu_seqlens);
+    problem.rotary_cos = view(append.rotary_cos);
+    problem.rotary_sin = view(append.rotary_sin);
+    problem.q = view(append.q);
+    problem.rotated_q = view(append.rotated_q);
+    problem.rotary_interleaved = append.rotary_interleaved ? 1 : 0;
+    create(context, problem, tw_append_kv_plan);
+  }
+
+  void run(tw_append_kv_data data, void* workspace = nullptr, void* stream = nullptr) const {
+    data.struct_size = sizeof data;
+    check(tw_append_kv_run(handle(), &data, workspace, stream));
   }
 };
 

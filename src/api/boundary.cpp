@@ -33,11 +33,16 @@ tw_status current_failure() noexcept {
   }
 }
 
+void require_unused(int32_t reserved, std::string_view what) {
+  if (reserved != 0) throw unsupported(what, ": sets a field that is newer than this library");
+}
+
 Tensor read_tensor(const tw_tensor* pointer, std::string_view what) {
   static_assert(DType(TW_F32) == DType::kF32 && DType(TW_F16) == DType::kF16 &&
-                DType(TW_BF16) == DType::kBf16 && DType(TW_BOOL) == DType::kBool);
+                DType(TW_BF16) == DType::kBf16 && DType(TW_BOOL) == DType::kBool &&
+                DType(TW_I32) == DType::kI32 && DType(TW_I64) == DType::kI64);
   const tw_tensor given = read_struct(pointer, what);
-  if (given.dtype < TW_F32 || given.dtype > TW_BOOL) {
+  if (given.dtype < TW_F32 || given.dtype > TW_I64) {
     throw invalid(what, ": dtype ", given.dtype, " is not a tw_dtype");
   }
   if (given.rank < 0 || given.rank > kMaxRank) {
@@ -45,8 +50,7 @@ Tensor read_tensor(const tw_tensor* pointer, std::string_view what) {
   }
   if (given.device < TW_HOST)
     throw invalid(what, ": device ", given.device, " is neither TW_HOST nor a TW_GPU");
-  if (given.reserved != 0)
-    throw unsupported(what, ": sets a field that is newer than this library");
+  require_unused(given.reserved, what);
   if (given.rank > 0 && !given.sizes) throw invalid(what, ": sizes is null");
   Tensor tensor =
       Tensor::contiguous(DType(given.dtype), {given.sizes, given.sizes + given.rank}, what);

@@ -47,6 +47,11 @@ template <>
 inline constexpr size_t kOldestSize<tw_conv_problem> = offsetof(tw_conv_problem, output_padding);
 template <>
 inline constexpr size_t kOldestSize<tw_conv_data> = offsetof(tw_conv_data, residual);
+template <>
+inline constexpr size_t kOldestSize<tw_attention_problem> =
+    offsetof(tw_attention_problem, sink_logits);
+template <>
+inline constexpr size_t kOldestSize<tw_attention_data> = offsetof(tw_attention_data, sink_logits);
 
 // Reads a struct from a program built with another version's header. Fields that it lacks are
 // zero; fields that this version lacks must be.
@@ -67,6 +72,7 @@ T read_struct(const T* pointer, std::string_view what) {
   return value;
 }
 
+void require_unused(int32_t reserved, std::string_view what);
 Tensor read_tensor(const tw_tensor* pointer, std::string_view what);
 std::optional<Tensor> read_optional_tensor(const tw_tensor* pointer, std::string_view what);
 

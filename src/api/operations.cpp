@@ -43,6 +43,11 @@ MatmulProblem inputs(const tw_matmul_problem& given) {
   return matmul;
 }
 
+Direction forward_or_backward(int32_t direction) {
+  if (direction == TW_FORWARD || direction == TW_BACKWARD) return static_cast<Direction>(direction);
+  throw invalid("direction: ", direction, " is neither TW_FORWARD nor TW_BACKWARD");
+}
+
 AttentionProblem inputs(const tw_attention_problem& given) {
   AttentionProblem attention;
   attention.q = read_tensor(given.q, "q");
@@ -50,7 +55,29 @@ AttentionProblem inputs(const tw_attention_problem& given) {
   attention.v = read_tensor(given.v, "v");
   attention.bias = read_optional_tensor(given.bias, "bias");
   attention.lse = read_optional_tensor(given.lse, "lse");
+  attention.sink_logits = read_optional_tensor(given.sink_logits, "sink_logits");
+  attention.alibi_slopes = read_optional_tensor(given.alibi_slopes, "alibi_slopes");
+  attention.query_offsets = read_optional_tensor(given.cu_seqlens_q, "cu_seqlens_q");
+  attention.key_offsets = read_optional_tensor(given.cu_seqlens_k, "cu_seqlens_k");
+  attention.lengths = read_optional_tensor(given.kv_lengths, "kv_lengths");
+  attention.block_table = read_optional_tensor(given.block_table, "block_table");
+  attention.output_gradient = read_optional_tensor(given.output_gradient, "output_gradient");
+  attention.lse_gradient = read_optional_tensor(given.lse_gradient, "lse_gradient");
+  attention.q_gradient = read_optional_tensor(given.q_gradient, "q_gradient");
+  attention.k_gradient = read_optional_tensor(given.k_gradient, "k_gradient");
+  attention.v_gradient = read_optional_tensor(given.v_gradient, "v_gradient");
+  attention.bias_gradient = read_optional_tensor(given.bias_gradient, "bias_gradient");
+  attention.sink_gradient = read_optional_tensor(given.sink_gradient, "sink_gradient");
   if (given.scale) attention.given_scale = *given.scale;
+  if (given.window_left) attention.window_left = *given.window_left;
+  if (given.window_right) attention.window_right = *given.window_right;
+  attention.sink_tokens = given.sink_tokens;
+  attention.max_queries = given.max_seqlen_q;
+  attention.max_keys = given.max_seqlen_k;
+  attention.softcap = given.softcap;
+  attention.dropout = given.dropout_p;
+  attention.direction = forward_or_backward(given.direction);
+  attention.accumulate = given.accumulate != 0;
   attention.causal = given.causal != 0;
   if (given.align != TW_ALIGN_BOTTOM_RIGHT && given.align != TW_ALIGN_TOP_LEFT) {
     throw invalid("align: ", given.align, " is not a TW_ALIGN_* value");
@@ -59,13 +86,79 @@ AttentionProblem inputs(const tw_attention_problem& given) {
   return attention;
 }
 
+MergeProblem inputs(const tw_merge_attention_problem& given) {
+  require_unused(given.reserved, "problem");
+  MergeProblem merge;
+  merge.outputs = read_tensor(given.outs, "outs");
+  merge.lses = read_tensor(given.lses, "lses");
+  merge.lse = read_optional_tensor(given.lse, "lse");
+  merge.output_gradient = read_optional_tensor(given.output_gradient, "output_gradient");
+  merge.lse_gradient = read_optional_tensor(given.lse_gradient, "lse_gradient");
+  merge.outputs_gradient = read_optional_tensor(given.outs_gradient, "outs_gradient");
+  merge.lses_gradient = read_optional_tensor(given.lses_gradient, "lses_gradient");
+  merge.direction = forward_or_backward(given.direction);
+  return merge;
+}
+
+AppendProblem inputs(const tw_append_kv_problem& given) {
+  require_unused(given.reserved, "problem");
+  AppendProblem append;
+  append.k = read_tensor(given.k, "k");
+  append.v = read_tensor(given.v, "v");
+  append.k_pages = read_tensor(given.k_pages, "k_pages");
+  append.v_pages = read_tensor(given.v_pages, "v_pages");
+  append.block_table = read_optional_tensor(given.block_table, "block_table");
+  append.lengths = read_optional_tensor(given.kv_lengths, "kv_lengths");
+  append.offsets = read_optional_tensor(given.cu_seqlens, "cu_seqlens");
+  append.cos = read_optional_tensor(given.rotary_cos, "rotary_cos");
+  append.sin = read_optional_tensor(given.rotary_sin, "rotary_sin");
+  append.q = read_optional_tensor(given.q, "q");
+  append.rotated_q = read_optional_tensor(given.rotated_q, "rotated_q");
+  append.interleaved = given.rotary_interleaved != 0;
+  return append;
+}
+
+void read_output(Tensor& output, const tw_tensor* given) { output = read_tensor(given, "output"); }
+void read_output(std::optional<Tensor>& output, const tw_tensor* given) {
+  output = read_optional_tensor(given, "output");
+}
+
 // Each lists a problem's tensors in the order of its slots.
 auto tensors(const tw_conv_problem& p) {
   return std::array{p.input, p.weight, p.bias, p.output, p.residual};
 }
 auto tensors(const tw_matmul_problem& p) { return std::array{p.a, p.b, p.bias, p.output}; }
 auto tensors(const tw_attention_problem& p) {
-  return std::array{p.q, p.k, p.v, p.bias, p.output, p.lse};
+  const tw_tensor* seed = nullptr;  // The caller does not describe it.
+  return std::array{p.q,
+                    p.k,
+                    p.v,
+                    p.bias,
+                    p.output,
+                    p.lse,
+                    p.sink_logits,
+                    p.alibi_slopes,
+                    p.cu_seqlens_q,
+                    p.cu_seqlens_k,
+                    p.kv_lengths,
+                    p.block_table,
+                    seed,
+                    p.output_gradient,
+                    p.lse_gradient,
+                    p.q_gradient,
+                    p.k_gradient,
+                    p.v_gradient,
+                    p.bias_gradient,
+                    p.sink_gradient};
+}
+auto tensors(const tw_merge_attention_problem& p) {
+  return std::array{p.outs,         p.lses,          p.output,       p.lse, p.output_gradient,
+                    p.lse_gradient, p.outs_gradient, p.lses_gradient};
+}
+auto tensors(const tw_append_kv_problem& p) {
+  return std::array{p.k,           p.v,          p.k_pages,    p.v_pages,
+                    p.block_table, p.kv_lengths, p.cu_seqlens, p.rotary_cos,
+                    p.rotary_sin,  p.q,          p.rotated_q};
 }
 
 Location location(std::span<const tw_tensor* const> given, const Operands& operands) {
@@ -103,8 +196,19 @@ Buffers buffers(const ConvProblem& conv, const tw_conv_data& d) {
 Buffers buffers(const MatmulProblem& /*matmul*/, const tw_matmul_data& d) {
   return slots(d.a, d.b, d.bias, d.output);
 }
-Buffers buffers(const AttentionProblem& /*attention*/, const tw_attention_data& d) {
-  return slots(d.q, d.k, d.v, d.bias, d.output, d.lse);
+Buffers buffers(const AttentionProblem& attention, const tw_attention_data& d) {
+  return slots(d.q, d.k, d.v, d.bias, d.output, d.lse, d.sink_logits, d.alibi_slopes,
+               d.cu_seqlens_q, d.cu_seqlens_k, d.kv_lengths, d.block_table,
+               attention.seed ? d.seed : nullptr, d.output_gradient, d.lse_gradient, d.q_gradient,
+               d.k_gradient, d.v_gradient, d.bias_gradient, d.sink_gradient);
+}
+Buffers buffers(const MergeProblem& /*merge*/, const tw_merge_attention_data& d) {
+  return slots(d.outs, d.lses, d.output, d.lse, d.output_gradient, d.lse_gradient, d.outs_gradient,
+               d.lses_gradient);
+}
+Buffers buffers(const AppendProblem& /*append*/, const tw_append_kv_data& d) {
+  return slots(d.k, d.v, d.k_pages, d.v_pages, d.block_table, d.kv_lengths, d.cu_seqlens,
+               d.rotary_cos, d.rotary_sin, d.q, d.rotated_q);
 }
 
 template <class Given>
@@ -122,7 +226,7 @@ tw_status make_plan(const tw_context* context, const Given* pointer, tw_plan** p
     required(plan, "plan");
     const Given given = read_struct(pointer, "problem");
     auto problem = inputs(given);
-    problem.output = read_tensor(given.output, "output");
+    if constexpr (requires { given.output; }) read_output(problem.output, given.output);
     problem.validate();
     const Location where = location(tensors(given), problem.operands());
     *plan = new tw_plan{Plan(std::move(problem), *context, where)};
@@ -189,4 +293,29 @@ tw_status tw_attention_plan(const tw_context* context, const tw_attention_proble
 tw_status tw_attention_run(const tw_plan* plan, const tw_attention_data* data, void* workspace,
                            void* stream) {
   return tw::api::run<tw::AttentionProblem>(plan, data, workspace, stream);
+}
+
+tw_status tw_merge_attention_output_sizes(const tw_merge_attention_problem* problem,
+                                          int64_t* sizes) {
+  return tw::api::output_sizes(problem, sizes);
+}
+
+tw_status tw_merge_attention_plan(const tw_context* context,
+                                  const tw_merge_attention_problem* problem, tw_plan** plan) {
+  return tw::api::make_plan(context, problem, plan);
+}
+
+tw_status tw_merge_attention_run(const tw_plan* plan, const tw_merge_attention_data* data,
+                                 void* workspace, void* stream) {
+  return tw::api::run<tw::MergeProblem>(plan, data, workspace, stream);
+}
+
+tw_status tw_append_kv_plan(const tw_context* context, const tw_append_kv_problem* problem,
+                            tw_plan** plan) {
+  return tw::api::make_plan(context, problem, plan);
+}
+
+tw_status tw_append_kv_run(const tw_plan* plan, const tw_append_kv_data* data, void* workspace,
+                           void* stream) {
+  return tw::api::run<tw::AppendProblem>(plan, data, workspace, stream);
 }

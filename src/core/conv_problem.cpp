@@ -101,7 +101,7 @@ void ConvProblem::validate() {
   } else if (residual || activation != Activation::kNone) {
     throw invalid(residual ? "residual" : "activation", ": only the forward pass takes it");
   }
-  for (const auto& [name, tensor, is_output] : operands()) {
+  for (const auto& [name, tensor, is_output, is_updated] : operands()) {
     if (!tensor) continue;
     require_dtype(*tensor, dtype(), name);
     if (is_output) require_no_overlap(*tensor, name);

@@ -88,7 +88,7 @@ void write_layouts(FieldWriter& line, std::span<const Operand> operands, size_t 
   };
   if (all_are(first)) return;
   if (all_are(last)) return line.add("layout", last);
-  for (const auto& [name, tensor, is_output] : operands) {
+  for (const auto& [name, tensor, is_output, is_updated] : operands) {
     if (!tensor || tensor->same_layout(dense(*tensor, first))) continue;
     if (tensor->same_layout(dense(*tensor, last))) line.add(concat(name, "_layout"), last);
     line.strides(name, *tensor, dense(*tensor, last));

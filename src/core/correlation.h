@@ -71,8 +71,7 @@ constexpr int kSlidingAxes = 4;  // The batch, which has one tap; then depth, he
 struct Correlation {
   DType dtype = DType::kF32;
   Activation activation = Activation::kNone;
-  // Stride phases that are alike but for their weights' and outputs' places. Not in a weight
-  // gradient.
+  // Stride phases that differ only in their weights' and outputs' places. Not in a weight gradient.
   Loop phases[3] = {};
   Loop groups{}, filters{}, channels{};
   SlidingAxis axes[kSlidingAxes] = {};

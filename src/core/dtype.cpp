@@ -13,7 +13,8 @@ constexpr std::pair<std::string_view, DType> kNames[] = {
     {"f16", DType::kF16},   {"fp16", DType::kF16},      {"float16", DType::kF16},
     {"bf16", DType::kBf16}, {"bfloat16", DType::kBf16}, {"bool", DType::kBool},
     {"i8", DType::kI8},     {"int8", DType::kI8},       {"e4m3", DType::kE4m3},
-    {"fp8", DType::kE4m3},
+    {"fp8", DType::kE4m3},  {"i32", DType::kI32},       {"int32", DType::kI32},
+    {"i64", DType::kI64},   {"int64", DType::kI64},
 };
 
 }  // namespace

@@ -9,19 +9,24 @@
 
 namespace tw {
 
-// kBool is for masks. kI8 and kE4m3 describe logged problems; no solver takes them.
-enum class DType { kF32, kF16, kBf16, kBool, kI8, kE4m3 };
+// kBool is for masks, and the integers for offsets, lengths and pages. kI8 and kE4m3 describe
+// logged problems; no solver takes them.
+enum class DType { kF32, kF16, kBf16, kBool, kI32, kI64, kI8, kE4m3 };
 
 std::string_view name(DType dtype);
 DType parse_dtype(std::string_view text, std::string_view what);
 
 TW_INLINE constexpr Index size_of(DType dtype) {
-  if (dtype == DType::kF32) return 4;
+  if (dtype == DType::kI64) return 8;
+  if (dtype == DType::kF32 || dtype == DType::kI32) return 4;
   return dtype == DType::kF16 || dtype == DType::kBf16 ? 2 : 1;
 }
 
 // Whether the type is f32, f16 or bf16, which every general solver takes.
-TW_INLINE constexpr bool is_float(DType dtype) { return size_of(dtype) > 1; }
+TW_INLINE constexpr bool is_float(DType dtype) { return dtype <= DType::kBf16; }
+TW_INLINE constexpr bool is_integer(DType dtype) {
+  return dtype == DType::kI32 || dtype == DType::kI64;
+}
 
 TW_INLINE std::uint32_t float_bits(float x) { return __builtin_bit_cast(std::uint32_t, x); }
 TW_INLINE float from_bits(std::uint32_t bits) { return __builtin_bit_cast(float, bits); }
@@ -77,6 +82,16 @@ TW_INLINE float read_element(DType dtype, const std::byte* from) {
   if (dtype == DType::kF16) return widen_f16(read_unaligned<std::uint16_t>(from));
   if (dtype == DType::kBf16) return widen_bf16(read_unaligned<std::uint16_t>(from));
   return *from == std::byte{0} ? 0.0F : 1.0F;
+}
+
+TW_INLINE Index read_integer(DType dtype, const std::byte* from) {
+  return dtype == DType::kI64 ? read_unaligned<std::int64_t>(from)
+                              : read_unaligned<std::int32_t>(from);
+}
+
+TW_INLINE void write_integer(DType dtype, std::byte* to, Index value) {
+  if (dtype == DType::kI64) return write_unaligned(to, value);
+  write_unaligned(to, static_cast<std::int32_t>(value));
 }
 
 TW_INLINE void write_element(DType dtype, std::byte* to, float value) {

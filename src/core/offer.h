@@ -35,6 +35,9 @@ struct Configuration {
   std::string_view precision = "f32";
   double seconds = 0;   // Estimated for one thread, so that no choice depends on the thread count.
   Index workspace = 0;  // In bytes.
+  // The part of it that no configuration can do without, and that max_workspace does not count.
+  Index row_workspace = 0;
+  bool workspace_optional = false;  // Whether it also runs, if slower, when given none.
   int threads = 1;
   // Acquires what `run` needs, once the configuration is chosen.
   std::function<void()> prepare;

@@ -19,7 +19,8 @@ constexpr Parser kParser = {P::kOp,
                             [](FieldReader& fields) -> Problem { return P::parse(fields); }};
 
 constexpr Parser kParsers[] = {kParser<ConvProblem>, kParser<MatmulProblem>,
-                               kParser<AttentionProblem>};
+                               kParser<AttentionProblem>, kParser<MergeProblem>,
+                               kParser<AppendProblem>};
 
 const Parser* find_parser(std::string_view op) {
   for (const Parser& parser : kParsers) {
@@ -36,7 +37,8 @@ Problem parse_problem(std::string_view line) {
   const std::string lowered = lower(line);
   const auto parts = words(lowered);
   const Parser* parser = parts.empty() ? nullptr : find_parser(parts[0]);
-  if (!parser) throw invalid(quote(line), " does not start with conv, attention or matmul");
+  if (!parser)
+    throw invalid(quote(line), " does not start with conv, attention, matmul or another operation");
   FieldReader fields{std::span(parts).subspan(1)};
   Problem problem = parser->parse(fields);
   fields.reject_unread();
@@ -65,6 +67,14 @@ Operands operands(const Problem& problem) {
 
 double flops(const Problem& problem) {
   return std::visit([](const auto& p) { return p.flops(); }, problem);
+}
+
+void check_contents(const Problem& problem, const Buffers& host) {
+  std::visit(
+      [&](const auto& p) {
+        if constexpr (requires { p.check_contents(host); }) p.check_contents(host);
+      },
+      problem);
 }
 
 }  // namespace tw

@@ -5,13 +5,16 @@
 #include <string_view>
 #include <variant>
 
+#include "core/append_problem.h"
 #include "core/attention_problem.h"
 #include "core/conv_problem.h"
 #include "core/matmul_problem.h"
+#include "core/merge_problem.h"
 
 namespace tw {
 
-using Problem = std::variant<ConvProblem, MatmulProblem, AttentionProblem>;
+using Problem =
+    std::variant<ConvProblem, MatmulProblem, AttentionProblem, MergeProblem, AppendProblem>;
 
 bool is_op_name(std::string_view word);
 
@@ -26,5 +29,8 @@ DType dtype(const Problem& problem);
 Direction direction(const Problem& problem);
 Operands operands(const Problem& problem);
 double flops(const Problem& problem);
+
+// Throws an Error if an offset, a length or a page number in host memory is wrong.
+void check_contents(const Problem& problem, const Buffers& host);
 
 }  // namespace tw

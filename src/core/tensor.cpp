@@ -10,19 +10,6 @@
 namespace tw {
 namespace {
 
-void check_sizes(const Sizes& sizes, std::string_view what) {
-  if (std::ssize(sizes) > kMaxRank) {
-    throw invalid(what, ": ", sizes.size(), " axes are more than the limit of ", kMaxRank);
-  }
-  Index product = 1;
-  for (const Index size : sizes) {
-    if (size < 0) throw invalid(what, ": shape ", sizes, " has a negative size");
-    if (__builtin_mul_overflow(product, max(size, 1), &product) || product > kMaxElements) {
-      throw invalid(what, ": shape ", sizes, " is too large; the limit is 2^56 elements");
-    }
-  }
-}
-
 // `order` lists the axes from the outermost in memory to the innermost.
 Tensor dense(DType dtype, Sizes sizes, const Sizes& order, std::string_view what) {
   check_sizes(sizes, what);
@@ -42,6 +29,19 @@ Sizes natural_order(const Sizes& sizes) {
 }
 
 }  // namespace
+
+void check_sizes(const Sizes& sizes, std::string_view what) {
+  if (std::ssize(sizes) > kMaxRank) {
+    throw invalid(what, ": ", sizes.size(), " axes are more than the limit of ", kMaxRank);
+  }
+  Index product = 1;
+  for (const Index size : sizes) {
+    if (size < 0) throw invalid(what, ": shape ", sizes, " has a negative size");
+    if (__builtin_mul_overflow(product, max(size, 1), &product) || product > kMaxElements) {
+      throw invalid(what, ": shape ", sizes, " is too large; the limit is 2^56 elements");
+    }
+  }
+}
 
 Tensor Tensor::contiguous(DType dtype, Sizes sizes, std::string_view what) {
   const Sizes order = natural_order(sizes);

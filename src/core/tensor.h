@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -39,6 +40,8 @@ struct Tensor {
   bool same_layout(const Tensor& other) const;
 };
 
+// Throws if a size is negative, or their product is too large.
+void check_sizes(const Sizes& sizes, std::string_view what);
 // Validates a caller's tensor, and zeroes the strides that address nothing.
 void normalize(Tensor& tensor, std::string_view what);
 // The same for an output, which must have these sizes and a place of its own for each element.
@@ -54,14 +57,18 @@ Tensor broadcast(const Tensor& tensor, const Sizes& sizes, std::string_view what
 // The index of the element that comes `position`th in row-major order.
 Sizes unravel(Index position, const Sizes& sizes);
 
-constexpr size_t kMaxOperands = 6;
+constexpr size_t kMaxOperands = 20;
 
 // One tensor of a problem.
 struct Operand {
   std::string_view name;
   const Tensor* tensor = nullptr;  // Null if the problem leaves it out.
   bool is_output = false;
+  bool is_updated = false;  // An output whose old contents are added to, or partly kept.
 };
+inline const Tensor* pointer(const std::optional<Tensor>& tensor) {
+  return tensor ? &*tensor : nullptr;
+}
 using Operands = std::array<Operand, kMaxOperands>;
 
 // Each operand's element (0, ..., 0), indexed by the problem's Slot. Inputs are only read.

@@ -1,94 +1,209 @@
-// Fused attention: a task is some queries of the heads that share one key head.
+// Fused attention's forward pass: which kernel a sequence takes, and how it is cut into tasks.
+#include "core/text.h"
 #include "cpu/solvers.h"
 
 namespace tw::cpu {
 namespace {
 
-using Slot = AttentionProblem::Slot;
+// The splits depend on the problem alone, so that the bits do not depend on the thread count.
+constexpr Index kEnoughTasks = 32;
+constexpr Index kDecodeGroupRows = 16;  // Up to here, a key head has too few rows to repay packing.
 
-class FusedAttention {
+// The rows of a decoding task, or zero if the tensors do not suit that kernel.
+Index decode_rows(const AttentionProblem& p, const Kernels& kernels) {
+  for (const Tensor* tensor : {&p.k, &p.v}) {
+    if (tensor->strides.back() != 1 || tensor->sizes.back() < kernels.lanes) return 0;
+  }
+  const Index rows =
+      min(kDecodeRows, kDecodeRowWords / round_up(max(p.width(), p.value_width()), 16));
+  return p.group_heads() <= 2 * kDecodeGroupRows && rows >= 2 * kDecodeGroupRows ? rows : 0;
+}
+
+// Runs the sequences whose number of queries lies in one range.
+class Pass {
  public:
-  FusedAttention(const AttentionProblem& problem, const Kernels& kernels, Index threads)
-      : p_(problem), kernels_(&kernels), rows_(p_.group_heads() * p_.queries()) {
-    const Index unit = kernels.tile_columns;
-    const Index fitting = kAttentionRowWords / max(p_.width() + p_.value_width(), 1) / unit * unit;
-    block_ = even_block(rows_, min(kAttentionRows, fitting), unit);
-    // Causal tasks differ in length, so a thread needs several.
-    const Index wanted = p_.causal && threads > 1 ? 4 * threads : threads;
-    while (block_ > unit && tasks() > 0 && (tasks() < wanted || !fills(tasks(), threads))) {
-      block_ = even_block(rows_, block_ - 1, unit);
+  // Short sequences are one block each.
+  Pass(const AttentionProblem& p, const Kernels& kernels, const Interval& lengths, bool is_short,
+       Index max_workspace)
+      : kernels_(&kernels),
+        kernel_(kernels.attention),
+        call_(p.call()),
+        lengths_(lengths),
+        by_slots_(p.packed() && !is_short),
+        head_span_(max(p.group_heads(), 1)) {
+    const Index longest = lengths.end - 1, group = head_span_, unit = kernels.tile_columns;
+    const Index rows =
+        min(kAttentionRows, kAttentionRowWords / max(p.width() + p.value_width(), 1) / unit * unit);
+    head_block_ = even_block(group, rows);
+    query_block_ = even_block(longest, rows / head_block_, query_unit(rows / head_block_));
+    Index least_keys = 1024, finest_tasks = p.kv_heads() * ceil_div(group * longest, unit);
+    if (const Index fitting = decode_rows(p, kernels); is_short && fitting > 0) {
+      kernel_ = kernels.decode;
+      head_span_ = p.heads();
+      head_block_ = even_block(p.kv_heads(), fitting / (group * longest)) * group;
+      query_block_ = longest;
+      least_keys = 256;
+      finest_tasks = ceil_div(p.heads(), head_block_);
+    }
+    if (by_slots_) return;
+    const Index keys = p.longest().keys_seen_by_any(Zone::kWindow, {0, p.longest().queries}).size();
+    splits_ = min(ceil_div(kEnoughTasks, max(p.sequences() * finest_tasks, 1)), keys / least_keys);
+    if (splits_ > 1) splits_ = min(splits_, max_workspace / split_bytes());
+    splits_ = max(splits_, 1);
+  }
+
+  bool decodes() const { return kernel_ == kernels_->decode; }
+  Index workspace() const { return splits_ > 1 ? splits_ * split_bytes() : 0; }
+
+  void share_out(Index threads) {
+    // Masked and packed tasks differ in length, so a thread needs several.
+    const bool uneven = by_slots_ || call_.mask.right != Mask::kUnbounded;
+    const Index wanted = uneven && threads > 1 ? 4 * threads : threads;
+    while (!decodes() && (tasks(splits_) < wanted || !fills(tasks(splits_), threads))) {
+      if (query_block_ > kernels_->tile_columns) {
+        query_block_ = even_block(lengths_.end - 1, query_block_ - 1, kernels_->tile_columns);
+      } else if (head_block_ > 1 && head_block_ * query_block_ >= 2 * kernels_->tile_columns) {
+        head_block_ = ceil_div(head_block_, 2);
+      } else {
+        break;
+      }
     }
   }
 
-  Index tasks() const { return p_.batch() * p_.kv_heads() * ceil_div(rows_, block_); }
-
-  void run(Index index, const Buffers& buffers, std::byte* scratch) const {
-    // Late queries see the most keys, and start first.
-    const Index blocks = ceil_div(rows_, block_);
-    const Index first_row = (blocks - 1 - take_digit(index, blocks)) * block_;
-    const Index kv_head = take_digit(index, p_.kv_heads()), batch = index;
-
-    const auto matrix = [&](Slot slot, const Tensor& tensor, Index head, int head_axis) {
-      const int row_axis = 3 - head_axis;
-      return Destination{
-          buffers[slot] + batch * tensor.byte_stride(0) + head * tensor.byte_stride(head_axis),
-          tensor.dtype, tensor.byte_stride(row_axis),
-          tensor.rank() > 3 ? tensor.byte_stride(3) : 0};
-    };
-    const auto heads = [&](Slot slot, const Tensor& tensor, int head_axis) {
-      return HeadRows<std::byte>{matrix(slot, tensor, kv_head * p_.group_heads(), head_axis),
-                                 tensor.byte_stride(head_axis)};
-    };
-    const auto readable = [](const Destination& m) {
-      return Source{m.data, m.dtype, m.row_stride, m.column_stride};
-    };
-    const auto readable_heads = [&](const HeadRows<std::byte>& rows) {
-      return HeadRows<const std::byte>{readable(rows.first_head), rows.head_stride};
-    };
-    constexpr HeadRows<std::byte> kAbsent{};
-
-    kernels_->attention(
-        {.first_row = first_row,
-         .rows = min(block_, rows_ - first_row),
-         .queries = p_.queries(),
-         .width = p_.width(),
-         .value_width = p_.value_width(),
-         .scale = static_cast<float>(p_.scale()),
-         .visibility = p_.visibility(),
-         .q = readable_heads(heads(Slot::kQ, p_.q, 2)),
-         .bias = readable_heads(p_.bias ? heads(Slot::kBias, *p_.bias, 1) : kAbsent),
-         .k = readable(matrix(Slot::kK, p_.k, kv_head, 2)),
-         .v = readable(matrix(Slot::kV, p_.v, kv_head, 2)),
-         .output = heads(Slot::kOutput, p_.output, 2),
-         .lse = p_.lse ? heads(Slot::kLse, *p_.lse, 1) : kAbsent},
-        scratch);
+  void run(const Threads& threads, const Buffers& buffers, std::byte* workspace) const {
+    AttentionCall call = call_;
+    AttentionProblem::bind(call, buffers);
+    const Index splits = workspace ? splits_ : 1;
+    const MergeCall parts = splits > 1 ? partials(workspace) : MergeCall{};
+    threads.parallel_for(tasks(splits), [&](Index task, std::byte* scratch) {
+      attend(call, parts, splits, task, scratch);
+    });
+    threads.parallel_for(splits > 1 ? call.sequences.count * (lengths_.end - 1) : 0,
+                         [&](Index row, std::byte* scratch) {
+                           const Sequence sequence = call.sequences.find<HostMemory>(
+                               take_digit(row, call.sequences.count));
+                           if (!takes(sequence) || row >= sequence.queries) return;
+                           MergeCall merge = parts;
+                           merge.output = call.output.from(0, sequence.first_query);
+                           merge.lse = call.lse.from(0, sequence.first_query);
+                           kernels_->merge({merge, sequence.index, {row, row + 1}}, scratch);
+                         });
   }
 
  private:
-  AttentionProblem p_;
+  bool takes(const Sequence& sequence) const {
+    return lengths_.holds({sequence.queries, sequence.queries + 1});
+  }
+  Index query_unit(Index most) const {
+    return most >= kernels_->tile_columns ? kernels_->tile_columns : 1;
+  }
+
+  Index row_blocks() const {
+    const Sequences& all = call_.sequences;
+    return by_slots_ ? all.packed_slots(all.query_rows, 1, query_block_)
+                     : all.count * ceil_div(lengths_.end - 1, query_block_);
+  }
+  Index tasks(Index splits) const {
+    return row_blocks() * (call_.heads / head_span_) * ceil_div(head_span_, head_block_) * splits;
+  }
+
+  // A split leaves each row's output, highest score and total weight.
+  Index split_bytes() const {
+    return 4 * call_.sequences.count * (lengths_.end - 1) * call_.heads * (call_.v.width + 2);
+  }
+
+  MergeCall partials(std::byte* workspace) const {
+    const Index rows = lengths_.end - 1, head_bytes = Index{4} * (call_.v.width + 2);
+    const auto from_column = [&](Index column) -> MergeCall::Parts {
+      return {{workspace + 4 * column, DType::kF32, call_.v.width, rows * call_.heads * head_bytes,
+               head_bytes, call_.heads * head_bytes, 4},
+              split_bytes()};
+    };
+    MergeCall merge;
+    merge.parts = splits_;
+
+    merge.heads = call_.heads;
+    merge.outputs = from_column(0);
+    merge.lses = from_column(call_.v.width);
+    merge.totals = from_column(call_.v.width + 1);
+    return merge;
+  }
+
+  void attend(const AttentionCall& call, const MergeCall& parts, Index splits, Index index,
+              std::byte* scratch) const {
+    const Sequences& all = call.sequences;
+    const Index split = take_digit(index, splits);
+    // Late queries see the most keys, and start first.
+    const Index blocks = by_slots_ ? row_blocks() : ceil_div(lengths_.end - 1, query_block_);
+    RowBlock block{0, blocks - 1 - take_digit(index, blocks)};
+    const Index head_block = take_digit(index, ceil_div(head_span_, head_block_));
+    const Interval heads = Interval{0, call.heads}
+                               .block(take_digit(index, call.heads / head_span_), head_span_)
+                               .block(head_block, head_block_);
+    block.sequence = index;
+    if (by_slots_)
+      block = all.find_packed_block<HostMemory>(all.query_offsets, all.query_rows, 1, query_block_,
+                                                block.number);
+
+    const Sequence sequence = all.find<HostMemory>(block.sequence);
+    const Interval queries = Interval{0, sequence.queries}.block(block.number, query_block_);
+    if (!takes(sequence) || queries.empty()) return;
+    const auto result = [&](const Heads& whole, const MergeCall::Parts& partial) {
+      return splits > 1 ? partial.part(split).from(sequence.index, 0)
+                        : whole.from(sequence.index, sequence.first_query);
+    };
+    kernel_({call, sequence, heads, queries, split, splits, result(call.output, parts.outputs),
+             result(call.lse, parts.lses), result({}, parts.totals)},
+            scratch);
+  }
+
   const Kernels* kernels_;
-  Index rows_, block_;
+  Kernel<AttentionTask> kernel_;
+  AttentionCall call_;
+  Interval lengths_;
+  bool by_slots_;
+  Index head_span_;  // A task's heads lie within one such span.
+  Index head_block_, query_block_, splits_ = 1;
 };
 
 }  // namespace
 
-Offer fused_attention(const AttentionProblem& attention, const Device& device) {
-  const Index rows = max(attention.group_heads() * attention.queries(), 1);
-  const double idle_lanes = volume(round_up(rows, device.kernels->lanes)) / volume(rows);
+Offer fused_attention(const AttentionProblem& p, const Device& device, const Allowance& allowance) {
+  if (p.direction == Direction::kBackward) return attention_backward(p, device, allowance);
+  const Kernels& kernels = *device.kernels;
+  const Interval lengths = p.packed() ? Interval{1, p.longest().queries + 1}
+                                      : Interval{max(p.queries(), 1), p.queries() + 1};
+  const Index long_from = max(kDecodeGroupRows / max(p.group_heads(), 1), 1) + 1;
+  std::vector<Pass> passes;
+  for (const bool is_short : {false, true}) {
+    const Interval some =
+        lengths.within(is_short ? Interval{0, long_from} : Interval{long_from, lengths.end});
+    if (!some.empty() && p.heads() > 0)
+      passes.emplace_back(p, kernels, some, is_short, allowance.max_workspace);
+  }
+
+  const bool decodes = !passes.empty() && passes.front().decodes();
+  const Index rows = max(p.group_heads() * p.typical().queries, 1);
+  const double idle_lanes = decodes ? 1 : volume(round_up(rows, kernels.lanes)) / volume(rows);
+  const double keys =
+      volume(p.sequences(), p.typical().keys, p.kv_heads(), p.width() + p.value_width());
   const double copies =
-      volume(attention.q.elements() + attention.output.elements()) +
-      volume(attention.k.elements() + attention.v.elements(), ceil_div(rows, kAttentionRows));
-  const double cycles =
-      device.multiply_cycles(attention.flops() / 2) * idle_lanes * 1.15 + copies * 0.7;
+      volume(p.q.elements() + p.output.elements()) + keys * volume(ceil_div(rows, kAttentionRows));
+  const double cycles = device.multiply_cycles(p.flops() / 2) * idle_lanes * 1.15 + copies * 0.7;
   const auto make_run = [&](const Threads& threads) {
-    return [plan = FusedAttention(attention, *device.kernels, threads.count()), threads](
-               const Buffers& buffers, const Queue& /*queue*/) {
-      threads.parallel_for(
-          plan.tasks(), [&](Index task, std::byte* scratch) { plan.run(task, buffers, scratch); });
+    for (Pass& pass : passes) pass.share_out(threads.count());
+    return [passes, threads](const Buffers& buffers, const Queue& queue) {
+      for (const Pass& pass : passes) pass.run(threads, buffers, queue.workspace);
     };
   };
-  return {{device.configure("queries_across_lanes", device.kernels->precision(attention.dtype()),
-                            cycles, make_run)}};
+  const Index workspace = passes.empty() ? 0 : passes.back().workspace();
+  Configuration configuration =
+      device.configure(concat(decodes ? "width_across_lanes" : "queries_across_lanes",
+                              workspace > 0 ? "_split" : ""),
+                       decodes ? DType::kF32 : kernels.precision(p.dtype()), cycles, make_run);
+  configuration.workspace = workspace;
+  configuration.workspace_optional = true;
+  return {{configuration}};
 }
 
 }  // namespace tw::cpu

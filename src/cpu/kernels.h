@@ -8,7 +8,7 @@
 
 #include "core/dtype.h"
 #include "core/index.h"
-#include "core/visibility.h"
+#include "cpu/attention_task.h"
 #include "cpu/conv_task.h"
 
 namespace tw::cpu {
@@ -70,27 +70,6 @@ struct MatmulTask {
 constexpr Index kMaxDotRows = 4;
 constexpr Index kMaxStreamRows = 128;
 
-// The queries of the heads that share one key head, as a matrix whose rows are (head, query).
-template <class Byte>
-struct HeadRows {
-  StridedMatrix<Byte> first_head;
-  Index head_stride;
-};
-
-constexpr Index kAttentionRows = 2048;
-constexpr Index kAttentionRowWords = Index{1} << 19;  // For a task's queries and outputs together.
-
-struct AttentionTask {
-  Index first_row, rows;
-  Index queries;  // In each head.
-  Index width, value_width;
-  float scale;
-  Visibility visibility;
-  HeadRows<const std::byte> q, bias;  // The bias's data may be null.
-  Source k, v;
-  HeadRows<std::byte> output, lse;  // The LSE is one column, and its data may be null.
-};
-
 template <class Task>
 using Kernel = void (*)(const Task&, std::byte* scratch);
 
@@ -110,6 +89,12 @@ struct Kernels {
   Kernel<ConvTask> transformed, transformed_weights;
   Kernel<ConvTask> bias_gradient;
   Kernel<AttentionTask> attention;
+  Kernel<AttentionTask> decode;  // Rows of k and v are contiguous, and at least a vector long.
+  Kernel<AttentionGradientTask> attention_gradient;
+  Kernel<BiasGradientTask> attention_bias_gradient;
+  Kernel<RowSumTask> row_sum;
+  Kernel<RowsTask<MergeCall>> merge, merge_gradient;
+  Kernel<RowsTask<AppendCall>> append;
 
   TW_INLINE DType precision(DType dtype) const {
     return bf16_dot && dtype == DType::kBf16 ? DType::kBf16 : DType::kF32;

@@ -17,17 +17,18 @@ Index origin_bytes(const Tensor& tensor) { return -tensor.lowest_offset() * size
 Mirror::Mirror(const Device& device, const Operands& operands, const Buffers& host, Index workspace)
     : device_(device), operands_(operands), host_(host), workspace_(device, workspace) {
   for (size_t slot = 0; slot < operands.size(); ++slot) {
-    const auto& [name, tensor, is_output] = operands[slot];
+    const auto& [name, tensor, is_output, is_updated] = operands[slot];
     const Memory& memory = memory_.emplace_back(device, span_bytes(tensor));
     if (!memory.data()) continue;
     buffers_[slot] = memory.data() + origin_bytes(*tensor);
-    if (!is_output) memory.upload(0, host[slot] - origin_bytes(*tensor), span_bytes(tensor));
+    if (is_output && !is_updated) continue;
+    memory.upload(0, host[slot] - origin_bytes(*tensor), span_bytes(tensor));
   }
 }
 
 void Mirror::upload_outputs() const {
   for (size_t slot = 0; slot < operands_.size(); ++slot) {
-    const auto& [name, tensor, is_output] = operands_[slot];
+    const auto& [name, tensor, is_output, is_updated] = operands_[slot];
     if (is_output && buffers_[slot])
       memory_[slot].upload(0, host_[slot] - origin_bytes(*tensor), span_bytes(tensor));
   }

@@ -3,43 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <random>
 
+#include "reference/check_attention.h"
 #include "reference/reference.h"
+#include "reference/samples.h"
 
 namespace tw::reference {
 namespace {
-
-template <class Visit>
-void for_each_sample(const Sizes& sizes, Index samples, const Visit& visit) {
-  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): a check must repeat.
-  const Index rank = std::ssize(sizes);
-  Sizes index(rank);
-  for (Index corner = 0; corner < Index{1} << min(rank, 6); ++corner) {
-    for (Index axis = 0; axis < rank; ++axis) {
-      index[axis] = (corner >> (rank - 1 - axis) % 6) % 2 * (sizes[axis] - 1);
-    }
-    visit(index);
-  }
-  for (Index sample = 0; sample < samples; ++sample) {
-    for (Index axis = 0; axis < rank; ++axis) index[axis] = Index(random() % sizes[axis]);
-    const Index face = sample % (4 * rank);
-    if (face < 2 * rank) index[face / 2] = face % 2 * (sizes[face / 2] - 1);
-    visit(index);
-  }
-}
-
-template <class Visit>
-void for_each_point(const Sizes& sizes, double share, Comparison& result, const Visit& visit) {
-  const Index count = Tensor::contiguous(DType::kF32, sizes).elements();
-  const auto affordable = static_cast<Index>(std::min(share, 1.0) * static_cast<double>(count));
-  const Index samples = max(affordable, 2 * kEnoughValues);
-  if (samples < count) {
-    result.sampled = true;
-    return for_each_sample(sizes, samples, visit);
-  }
-  for (Index position = 0; position < count; ++position) visit(unravel(position, sizes));
-}
 
 template <class P>
 void compare_elements(const P& p, int slot, const Buffers& data, double share, Comparison& result,
@@ -61,19 +31,6 @@ void compare_to(const ConvProblem& p, const Buffers& data, double share, Compari
 
 void compare_to(const MatmulProblem& p, const Buffers& data, double share, Comparison& result) {
   compare_elements(p, p.kOutput, data, share, result, result.output, matmul);
-}
-
-void compare_to(const AttentionProblem& p, const Buffers& data, double share, Comparison& result) {
-  for_each_point({p.batch(), p.queries(), p.heads()}, share, result, [&](const Sizes& at) {
-    const AttentionRow row = attention(p, data, at[0], at[1], at[2]);
-    const Index start = p.output.offset({at[0], at[1], at[2], 0});
-    for (Index d = 0; d < p.value_width(); ++d) {
-      result.output.add(element(p.output, data[p.kOutput], start + d * p.output.strides[3]),
-                        row.output[d]);
-    }
-    if (!p.lse) return;
-    result.second.add(element(*p.lse, data[p.kLse], p.lse->offset({at[0], at[2], at[1]})), row.lse);
-  });
 }
 
 }  // namespace

@@ -1,15 +1,10 @@
 #include "reference/reference.h"
 
-#include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numbers>
-#include <utility>
 
 namespace tw::reference {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Along the whole of a's axis, or at most `most` of it.
 double dot(const Tensor& a, const std::byte* a_data, const Sizes& a_start, Index a_axis,
@@ -171,39 +166,6 @@ double matmul(const MatmulProblem& p, const Buffers& data, const Sizes& output_i
   a[column] = b[row] = 0;
   const double bias = p.bias ? element(*p.bias, data[p.kBias], p.bias->offset({b[column]})) : 0;
   return dot(p.a, data[p.kA], a, column, p.b, data[p.kB], b, row) + bias;
-}
-
-AttentionRow attention(const AttentionProblem& p, const Buffers& data, Index batch, Index query,
-                       Index head) {
-  const Index kv_head = head / p.group_heads();
-  const Index last_key =
-      !p.causal ? p.keys()
-                : query + (p.alignment == Alignment::kTopLeft ? 0 : p.keys() - p.queries());
-
-  std::vector<std::pair<Index, double>> scores;  // Of the visible keys.
-  double peak = -kInfinity;
-  for (Index key = 0; key < p.keys() && key <= last_key; ++key) {
-    double bias = 0;
-    if (p.bias) bias = element(*p.bias, data[p.kBias], p.bias->offset({batch, head, query, key}));
-    if (p.bias && p.bias->dtype == DType::kBool) bias = bias != 0 ? 0 : -kInfinity;
-    if (bias == -kInfinity) continue;
-    const double product = dot(p.q, data[p.kQ], {batch, query, head, 0}, 3, p.k, data[p.kK],
-                               {batch, key, kv_head, 0}, 3);
-    scores.emplace_back(key, p.scale() * product + bias);
-    peak = std::max(peak, scores.back().second);
-  }
-
-  double total = 0;
-  for (const auto& [key, score] : scores) total += std::exp(score - peak);
-  AttentionRow row{std::vector<double>(p.value_width()), peak + std::log(total)};
-  for (const auto& [key, score] : scores) {
-    const double weight = std::exp(score - peak) / total;
-    const Index value = p.v.offset({batch, key, kv_head, 0});
-    for (Index d = 0; d < p.value_width(); ++d) {
-      row.output[d] += weight * element(p.v, data[p.kV], value + d * p.v.strides[3]);
-    }
-  }
-  return row;
 }
 
 }  // namespace tw::reference

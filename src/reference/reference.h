@@ -1,7 +1,5 @@
-// Each operation as plain float64 loops, one output (or one row of outputs) at a time.
+// Convolution and matmul as plain float64 loops, one output at a time.
 #pragma once
-
-#include <vector>
 
 #include "core/problem.h"
 
@@ -16,12 +14,5 @@ inline double element(const Tensor& tensor, const std::byte* data, Index offset)
 double conv(const ConvProblem& p, const Buffers& data, const Sizes& index);
 double bias_gradient(const ConvProblem& p, const Buffers& data, const Sizes& index);
 double matmul(const MatmulProblem& p, const Buffers& data, const Sizes& output_index);
-
-struct AttentionRow {
-  std::vector<double> output;
-  double lse;
-};
-AttentionRow attention(const AttentionProblem& p, const Buffers& data, Index batch, Index query,
-                       Index head);
 
 }  // namespace tw::reference

@@ -33,9 +33,44 @@ bool is_poison(const std::byte* element, DType dtype) {
   return std::all_of(element, element + size_of(dtype), [](std::byte b) { return b == kPoison; });
 }
 
+void keep_only_keys_in_use(const Tensor& tensor, const Heads& heads, const AttentionCall& call,
+                           RandomNormal& random) {
+  for_each_element(tensor, heads.data, [&](std::byte* element) {
+    std::fill_n(element, size_of(tensor.dtype), kPoison);
+  });
+  for (Index index = 0; index < call.sequences.count; ++index) {
+    const Sequence sequence = call.sequences.find<HostMemory>(index);
+    for (Index key = 0; key < sequence.keys; ++key) {
+      const KeyPlace place = call.sequences.find_key<HostMemory>(sequence, key);
+      for (Index head = 0; head < call.kv_heads; ++head) {
+        for (Index d = 0; d < heads.width; ++d) {
+          write_element(heads.dtype, heads.at(place.sequence, head, place.row, d), random());
+        }
+      }
+    }
+  }
+}
+
+void suit_to_attention(const AttentionProblem& p, const Buffers& data, RandomNormal& random) {
+  AttentionCall call = p.call();
+  AttentionProblem::bind(call, data);
+  if (p.lengths) {
+    keep_only_keys_in_use(p.k, call.k, call, random);
+    keep_only_keys_in_use(p.v, call.v, call, random);
+  }
+  if (!p.alibi_slopes) return;
+  // Of the size that models use. Steeper ones make scores too large for f32 to resolve.
+  for_each_element(*p.alibi_slopes, call.alibi_slopes.data, [&](std::byte* slope) {
+    write_element(call.alibi_slopes.dtype, slope, std::abs(random()) / 16);
+  });
+}
+
 }  // namespace
 
-TrialData::TrialData(const Problem& problem, std::uint64_t seed, Index margin) : problem_(problem) {
+float initial_value(Index offset) { return static_cast<float>(offset % 17) / 16; }
+
+TrialData::TrialData(const Problem& problem, std::uint64_t seed, Index margin, Lengths lengths)
+    : problem_(problem) {
   RandomNormal random(seed << 40);
   const Operands all = operands(problem);
   for (size_t slot = 0; slot < all.size(); ++slot) {
@@ -44,19 +79,24 @@ TrialData::TrialData(const Problem& problem, std::uint64_t seed, Index margin) :
     const DType dtype = tensor->dtype;
     sizes_[slot] = (tensor->span() + 2 * margin) * size_of(dtype);
     storage_[slot] = std::make_unique_for_overwrite<std::byte[]>(sizes_[slot]);
-    std::ranges::fill(storage(slot), kPoison);
     buffers_[slot] = storage_[slot].get() + (margin - tensor->lowest_offset()) * size_of(dtype);
     if (all[slot].is_output) continue;
+    std::ranges::fill(storage(slot), kPoison);
+    if (is_integer(dtype)) continue;
     for_each_element(*tensor, buffers_[slot], [&](std::byte* element) {
       const float value = random();
       write_element(dtype, element, dtype == DType::kBool ? float(value > -0.5F) : value);
     });
   }
+  poison_outputs();
+  fill_sequences(problem, buffers_, seed, lengths);
+  if (const auto* p = std::get_if<AttentionProblem>(&problem))
+    suit_to_attention(*p, buffers_, random);
 }
 
 double TrialData::bytes_needed(const Problem& problem) {
   double bytes = 0;
-  for (const auto& [name, tensor, is_output] : operands(problem)) {
+  for (const auto& [name, tensor, is_output, is_updated] : operands(problem)) {
     if (tensor) bytes += static_cast<double>(tensor->span() * size_of(tensor->dtype));
   }
   return bytes;
@@ -65,7 +105,13 @@ double TrialData::bytes_needed(const Problem& problem) {
 void TrialData::poison_outputs() {
   const Operands all = operands(problem_);
   for (size_t slot = 0; slot < all.size(); ++slot) {
-    if (all[slot].is_output) std::ranges::fill(storage(slot), kPoison);
+    const auto& [name, tensor, is_output, is_updated] = all[slot];
+    if (!tensor || !is_output) continue;
+    std::ranges::fill(storage(slot), kPoison);
+    if (!is_updated) continue;
+    for_each_element(*tensor, buffers_[slot], [&, dtype = tensor->dtype](std::byte* element) {
+      write_element(dtype, element, initial_value(element - buffers_[slot]));
+    });
   }
 }
 

@@ -5,20 +5,26 @@
 #include <memory>
 #include <span>
 
-#include "core/problem.h"
+#include "reference/trial_sequences.h"
 
 namespace tw::reference {
 
+// What an output that is updated holds before a trial, `offset` bytes from its origin.
+float initial_value(Index offset);
+
 class TrialData {
  public:
-  // Gaps between elements, and `margin` elements on each side of a tensor, hold NaN.
-  TrialData(const Problem& problem, std::uint64_t seed, Index margin = 0);
+  // Gaps between elements, and `margin` elements on each side of a tensor, hold NaN. So do the
+  // keys and values past a sequence's length.
+  TrialData(const Problem& problem, std::uint64_t seed, Index margin = 0,
+            Lengths lengths = Lengths::kEven);
 
   static double bytes_needed(const Problem& problem);
 
   const Buffers& buffers() const { return buffers_; }
   std::span<std::byte> storage(size_t slot) const { return {storage_[slot].get(), sizes_[slot]}; }
 
+  // Those that are updated get their initial values.
   void poison_outputs();
   // Whether no element of an output is NaN, and everything around them is still poison.
   bool outputs_exactly_written() const;

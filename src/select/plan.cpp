@@ -1,6 +1,8 @@
 #include "select/plan.h"
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -24,7 +26,7 @@ void Plan::run(Buffers buffers, const Queue& queue) const {
   const Operands all = operands(problem());
   bool has_output = false;
   for (size_t slot = 0; slot < all.size(); ++slot) {
-    const auto& [name, tensor, is_output] = all[slot];
+    const auto& [name, tensor, is_output, is_updated] = all[slot];
     if (!tensor && buffers[slot])
       throw invalid(name, ": has data, but the plan was made without it");
     if (!tensor || tensor->elements() == 0) {
@@ -45,8 +47,10 @@ void Plan::run(Buffers buffers, const Queue& queue) const {
       throw invalid(name, ": shares its memory with ", all[other].name);
     }
   }
+  if (!selection_.gpu || copies_) check_contents(problem(), buffers);
   if (!has_output) return;
-  if (workspace() > 0 &&
+  const bool declined = !queue.workspace && configuration().workspace_optional;
+  if (workspace() > 0 && !declined &&
       (!queue.workspace || reinterpret_cast<uintptr_t>(queue.workspace) % 16 != 0)) {
     throw invalid("workspace: the plan needs ", workspace(), " bytes, aligned to 16");
   }
@@ -55,6 +59,20 @@ void Plan::run(Buffers buffers, const Queue& queue) const {
   const gpu::Mirror mirror(*selection_.gpu, all, buffers, configuration().workspace);
   configuration().run(mirror.buffers(), mirror.queue());
   mirror.copy_back();
+}
+
+void run_forward_pass(const Problem& problem, const Buffers& host) {
+  const auto* backward = std::get_if<AttentionProblem>(&problem);
+  if (!backward || backward->direction == Direction::kForward) return;
+  Context context;
+  context.set("device", "cpu");
+  context.set("solver", "auto");
+  context.set("disable", "");
+  Buffers buffers{};
+  std::copy_n(host.begin(), AttentionProblem::kOutputGradient, buffers.begin());
+  const Plan plan(backward->forward_pass(), context);
+  std::vector<std::byte> workspace(plan.workspace());
+  plan.run(buffers, {workspace.data()});
 }
 
 }  // namespace tw

@@ -27,4 +27,8 @@ class Plan {
   bool copies_;  // Whether the tensors go to a GPU and back.
 };
 
+// Attention's backward pass reads the output and LSE of its forward pass, so a trial on random data
+// first computes those, on the CPU. For any other problem, this does nothing.
+void run_forward_pass(const Problem& problem, const Buffers& host);
+
 }  // namespace tw

@@ -15,7 +15,7 @@ namespace {
 Candidate consider(const Solver& solver, Offer offer, const Settings& settings) {
   Candidate candidate{&solver, std::nullopt, std::move(offer.refusal)};
   for (Configuration& configuration : offer.configurations) {
-    if (configuration.workspace > settings.max_workspace) continue;
+    if (configuration.workspace - configuration.row_workspace > settings.max_workspace) continue;
     if (!candidate.configuration || configuration.seconds < candidate.configuration->seconds) {
       candidate.configuration = std::move(configuration);
     }

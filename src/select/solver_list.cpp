@@ -18,7 +18,9 @@ Offer on_floats(const Problem& problem, const AnyDevice& any, const Allowance& a
   if (!is_float(p.dtype())) {
     return Offer::refuse(concat("takes f32, f16 and bf16, not ", name(p.dtype())));
   }
-  if (p.direction == Direction::kBackward) return Offer::refuse("runs forward only, not backward");
+  if (std::is_same_v<P, MatmulProblem> && p.direction == Direction::kBackward) {
+    return Offer::refuse("runs forward only, not backward");
+  }
   const auto solve = [&](const auto& device) {
     if constexpr (std::is_invocable_v<decltype(Solve), const P&, decltype(device)>) {
       return Solve(p, device);
@@ -50,6 +52,8 @@ constexpr Solver kSolvers[] = {
     solver<MatmulProblem, cpu::tiled_matmul>("cpu_tiled", "tiled", kGeneral),
     solver<MatmulProblem, cpu::few_rows_matmul>("cpu_few_rows", "few_rows", kSpecialised),
     solver<AttentionProblem, cpu::fused_attention>("cpu_fused", "fused", kGeneral),
+    solver<MergeProblem, cpu::merge_attention>("cpu_merge", "merge", kGeneral),
+    solver<AppendProblem, cpu::append_kv>("cpu_append", "append", kGeneral),
     solver<ConvProblem, gpu::gemm_conv>("gpu_gemm", "gemm", kSpecialised),
     solver<ConvProblem, gpu::implicit_gemm_conv>("gpu_implicit_gemm", "implicit_gemm", kGeneral),
     solver<ConvProblem, gpu::direct_conv>("gpu_direct", "direct", kSpecialised),
@@ -57,6 +61,8 @@ constexpr Solver kSolvers[] = {
     solver<ConvProblem, gpu::fft_conv>("gpu_fft", "fft", kSpecialised),
     solver<MatmulProblem, gpu::tiled_matmul>("gpu_tiled", "tiled", kGeneral),
     solver<AttentionProblem, gpu::fused_attention>("gpu_fused", "fused", kGeneral),
+    solver<MergeProblem, gpu::merge_attention>("gpu_merge", "merge", kGeneral),
+    solver<AppendProblem, gpu::append_kv>("gpu_append", "append", kGeneral),
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "reference/check.h"
+#include "select/plan.h"
 
 namespace tw::test {
 namespace {
@@ -35,7 +36,8 @@ Buffers in_place_if_allowed(const Problem& problem, const Data& data) {
 }  // namespace
 
 Data::Data(const Problem& problem, std::uint64_t seed)
-    : TrialData(problem, seed, kMargin), operands_(operands(problem)) {}
+    : TrialData(problem, seed, kMargin, reference::Lengths::kRagged),
+      operands_(operands(problem)) {}
 
 std::byte* Data::address(int slot, const Sizes& index) const {
   const Tensor& tensor = *operands_[slot].tensor;
@@ -43,11 +45,16 @@ std::byte* Data::address(int slot, const Sizes& index) const {
 }
 
 float Data::get(int slot, const Sizes& index) const {
-  return read_element(operands_[slot].tensor->dtype, address(slot, index));
+  const DType dtype = operands_[slot].tensor->dtype;
+  if (is_integer(dtype)) return static_cast<float>(read_integer(dtype, address(slot, index)));
+  return read_element(dtype, address(slot, index));
 }
 
 void Data::set(int slot, const Sizes& index, float value) {
-  write_element(operands_[slot].tensor->dtype, address(slot, index), value);
+  const DType dtype = operands_[slot].tensor->dtype;
+  if (is_integer(dtype))
+    return write_integer(dtype, address(slot, index), static_cast<Index>(value));
+  write_element(dtype, address(slot, index), value);
 }
 
 void Data::change(int slot, const std::function<float(const Sizes&, float)>& value) {
@@ -56,6 +63,11 @@ void Data::change(int slot, const std::function<float(const Sizes&, float)>& val
     const Sizes index = unravel(position, tensor.sizes);
     set(slot, index, value(index, get(slot, index)));
   }
+}
+
+void Data::fill(int slot, const std::vector<float>& values) {
+  size_t next = 0;
+  change(slot, [&](const Sizes&, float) { return values.at(next++); });
 }
 
 void expect_matches(const Backend& backend, const std::string& line) {
@@ -77,6 +89,7 @@ void expect_matches(const Backend& backend, const std::string& line,
     for (Index seed = 0; seed < reference::kEnoughValues; ++seed) {
       Data data(problem, seed);
       if (edit) edit(data);
+      run_forward_pass(problem, data.buffers());
       way.run(in_place_if_allowed(problem, data));
       ASSERT_TRUE(edit || data.outputs_exactly_written());
       if (inspect) inspect(data);

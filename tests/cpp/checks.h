@@ -18,6 +18,7 @@ class Data : public reference::TrialData {
 
   float get(int slot, const Sizes& index) const;
   void set(int slot, const Sizes& index, float value);
+  void fill(int slot, const std::vector<float>& values);  // In row-major order.
   // Sets each element to value(index, present value).
   void change(int slot, const std::function<float(const Sizes&, float)>& value);
 

@@ -140,25 +140,4 @@ std::string RandomProblems::conv(const ConvShape& shape) {
   return line + strides("output", output, true);
 }
 
-std::string RandomProblems::attention() {
-  const Index batch = between(1, 2), kv_heads = between(1, 2), heads = kv_heads * between(1, 3);
-  const Index queries = size(140), keys = size(300), width = units(one_in(4) ? 512 : 96);
-  const Index value_width = one_in(3) ? units(300) : width;
-  const Sizes q = {batch, queries, heads, width}, k = {batch, keys, kv_heads, width};
-  const Sizes v = {batch, keys, kv_heads, value_width};
-  std::string line = "attention dtype=" + pick({"f32", "f16", "bf16"});
-  line += concat(" q=", q, " kv=", k, " v=", v);
-  line += pick({"", " causal", " causal align=top_left"});
-  if (one_in(2)) {
-    line += " bias=" + pick({"on", "f32", "bool"});
-    line += strides("bias", {batch, heads, queries, keys});
-  }
-  if (one_in(2)) line += " lse" + strides("lse", {batch, heads, queries});
-  if (one_in(4)) line += " scale=" + pick({"0.05", "-0.1", "0"});
-  line += strides("q", q);
-  line += strides("k", k);
-  line += strides("v", v);
-  return line + strides("output", {batch, queries, heads, value_width});
-}
-
 }  // namespace tw::test

@@ -5,6 +5,7 @@
 #include <random>
 #include <string>
 
+#include "core/direction.h"
 #include "core/tensor.h"
 
 namespace tw::test {
@@ -19,7 +20,11 @@ class RandomProblems {
   std::string thin_conv();          // Depthwise, or with very few channels on one side.
   std::string small_filter_conv();  // At most three taps on each axis, for each stride phase.
   std::string large_filter_conv();
-  std::string attention();
+  std::string attention();  // Forward, on a batch, with a causal mask or a bias at most.
+  enum class Keys { kBatched, kPacked, kPaged };
+  std::string attention(Keys storage, Direction direction);  // With any options.
+  std::string merge(Direction direction);
+  std::string append();
 
  private:
   // A convolution's sizes. The input is the tensor that the filter slides over.
@@ -29,6 +34,7 @@ class RandomProblems {
     Index most_outputs = 1, most_padding = 3;
   };
   std::string conv(const ConvShape& shape);
+  std::string mask_and_scores(Index sequences, Index heads);
   Index between(Index low, Index high) { return low + Index(random_() % (high - low + 1)); }
   bool one_in(Index count) { return between(1, count) == 1; }
   Index size(Index most);  // Small sizes are as likely as large ones.

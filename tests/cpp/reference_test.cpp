@@ -5,6 +5,7 @@
 
 #include "checks.h"
 #include "core/text.h"
+#include "reference/attention.h"
 #include "reference/check.h"
 
 namespace tw::test {
@@ -68,7 +69,7 @@ TEST(Reference, AttendsAWorkedExample) {
   data.change(kQ, [](const Sizes&, float) { return 1; });
   for (const int slot : {kK, kV}) data.change(slot, [](const Sizes& at, float) { return at[1]; });
   const auto row =
-      reference::attention(std::get<AttentionProblem>(problem), data.buffers(), 0, 0, 0);
+      reference::Attention(std::get<AttentionProblem>(problem), data.buffers()).forward({0, 0, 0});
   EXPECT_DOUBLE_EQ(row.output[0], std::exp(1) / (1 + std::exp(1)));
   EXPECT_DOUBLE_EQ(row.lse, std::log(1 + std::exp(1)));
 }

@@ -14,6 +14,7 @@
 #include "gpu/plans.h"
 #include "gpu/solvers.h"
 #include "huge_problems.h"
+#include "reference/attention.h"
 #include "reference/check.h"
 #include "reference/reference.h"
 #include "select/plan.h"
@@ -91,7 +92,7 @@ double expected(const MatmulProblem& p, const Buffers& data, const Sizes& at) {
   return reference::matmul(p, data, at);
 }
 double expected(const AttentionProblem& p, const Buffers& data, const Sizes& at) {
-  return reference::attention(p, data, at[0], at[1], at[2]).output[at[3]];
+  return reference::Attention(p, data).forward({at[0], at[1], at[2]}).output[at[3]];
 }
 
 int result_slot(const ConvProblem& p) { return p.result_slot(); }
@@ -191,7 +192,11 @@ TEST_P(Sampled, WorkgroupsMatchWithinTheWorkspaceLimit) {
   TW_EMULATOR(emulator_run_workgroups)(Workgroups::kAll);
   std::visit(
       [&](const auto& p) {
-        expect_written_outputs_match(p, data, tensors[result_slot(p)]->written(p.dtype()));
+        if constexpr (requires { expected(p, data, Sizes{}); }) {
+          expect_written_outputs_match(p, data, tensors[result_slot(p)]->written(p.dtype()));
+        } else {
+          FAIL() << "this operation has no sampled check";
+        }
       },
       problem);
 }

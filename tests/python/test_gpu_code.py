@@ -35,7 +35,8 @@ def test_the_heavy_kernels_meet_their_counted_goals(target):
     if b"clang version 22" not in (BUILD / f"gpu/matmul.{target}.hsaco").read_bytes():
         pytest.skip("the goals are set for clang 22's schedule")
     heavy = report.heavy_kernels(BUILD, target, report.all_kernels(BUILD, target))
-    assert operations(each.kernel.name for each in heavy) == {"matmul", "conv", *SPLIT[:2]}
+    expected = {"matmul", "conv", "attention_gradient", *SPLIT[:2]}
+    assert operations(each.kernel.name for each in heavy) == expected
     assert list(report.loop_misses(heavy)) == []
     split = split_launches(BUILD, target)
     assert operations(launch.kernel for launch in split) == set(SPLIT)

@@ -22,6 +22,8 @@ LARGE = [
         "conv input=2x4096x8x16 weight=4096x4096x1x1 direction=weight_gradient",
         "attention q=16x256x32x64",
         "attention q=16x256x32x128",
+        "attention q=16x256x32x64 direction=backward",
+        "attention q=16x256x32x128 direction=backward",
     )
 ]
 

@@ -4,7 +4,7 @@
 // the softmax needs no reduction across lanes. A block of keys is packed once, and then meets each
 // strip of the task's queries in turn.
 #include "cpu/kernels/entry_points.h"
-#include "cpu/kernels/pack.h"
+#include "cpu/kernels/online_softmax.h"
 #include "cpu/kernels/prefetch.h"
 
 namespace tw::cpu::TW_ISA {
@@ -18,11 +18,10 @@ constexpr int kExpBatch = 4;
 
 struct AttentionBuffers {
   PrefetchQueue upcoming;
+  ScoreLanes<kAttentionRows> lanes;
+  OnlineSoftmax<kAttentionRows> softmax;
   alignas(kLineBytes) float scores[(kMaxKeys + kExpBatch) * kTileColumns];
   alignas(kLineBytes) float bias[kMaxKeys * kTileColumns];
-  // For each row: the largest score so far, the sum of weights, and the end of its visible keys.
-  alignas(kLineBytes) float peak[kAttentionRows], total[kAttentionRows];
-  alignas(kLineBytes) Index key_end[kAttentionRows];
   alignas(kLineBytes) float rows[kAttentionRowWords];  // Strips of Qᵀ, then of Oᵀ.
   alignas(kLineBytes) float keys[kKeyWords], values[kKeyWords];
 };
@@ -32,94 +31,98 @@ class Attention {
  public:
   Attention(const AttentionTask& task, AttentionBuffers& buffers)
       : task_(task),
+        call_(task.call),
         buffers_(buffers),
-        q_words_(words_for<Format>(task.width)),
+        visibility_(call_.visibility(task.sequence)),
+        rows_(task.rows()),
+        kv_head_(call_.kv_head(task.heads.begin)),
+        value_width_(call_.v.width),
+        q_words_(words_for<Format>(call_.q.width)),
         key_step_(padded_step(q_words_)),
-        value_step_(padded_step(task.value_width)) {}
+        value_step_(padded_step(value_width_)) {}
 
   void run() {
-    const Index seen = load_queries();
+    load_queries();
     const Index block = clamp(kKeyBudget / max(key_step_, value_step_) / 8 * 8, kMinKeys, kMaxKeys);
-    for (first_key_ = 0; first_key_ < seen; first_key_ += block) {
-      load_keys(min(block, seen - first_key_));
-      queue_upcoming(min(block, seen - first_key_ - keys_));
-      for (Index row = 0; row < task_.rows; row += kTileColumns) {
-        with_strip_vectors(task_.rows - row, [&](auto vectors) { attend<vectors>(row); });
+    for (const Zone zone : {Zone::kSinks, Zone::kWindow}) {
+      // The blocks start at the same keys in every task, so that the bits do not depend on the cut.
+      const Interval all = task_.keys(zone);
+      const Interval seen = visibility_.keys_seen_by_any(zone, task_.queries).within(all);
+      if (seen.empty()) continue;
+      const Interval covered{all.begin, seen.end};
+      for (Index n = (seen.begin - all.begin) / block; !covered.block(n, block).empty(); ++n) {
+        load_keys(covered.block(n, block));
+        queue_upcoming(covered.block(n + 1, block));
+        for (Index row = 0; row < rows_; row += kTileColumns) {
+          with_strip_vectors(rows_ - row, [&](auto vectors) { attend<vectors>(zone, row); });
+        }
       }
     }
-    for (Index row = 0; row < task_.rows; row += kTileColumns) finish(row);
+    for (Index row = 0; row < rows_; row += kTileColumns) finish(row);
+    buffers_.softmax.write_lse(task_);
   }
 
  private:
-  // The keys of the block that a strip works on. Those from `masked` on may be hidden or biased.
-  struct KeyRange {
-    Index begin, masked, end;
-  };
-
-  Index lanes(Index row) const { return min(kTileColumns, task_.rows - row); }
+  Interval strip(Index row) const { return {row, min(row + kTileColumns, rows_)}; }
   float* q_strip(Index row) const { return buffers_.rows + row * q_words_; }
   float* output_strip(Index row) const {
-    return q_strip(round_up(task_.rows, kTileColumns)) + row * task_.value_width;
+    return q_strip(round_up(rows_, kTileColumns)) + row * value_width_;
   }
 
-  // Calls body(first lane, lanes, matrix) over the parts of a strip that are evenly spaced.
-  template <class Byte, class Body>
-  void for_each_part(const HeadRows<Byte>& heads, Index row, const Body& body) const {
-    for (Index lane = 0; lane < lanes(row);) {
-      const Index position = task_.first_row + row + lane, query = position % task_.queries;
-      StridedMatrix<Byte> part = heads.first_head.from(query, 0);
-      part.data += position / task_.queries * heads.head_stride;
-      Index count = lanes(row) - lane;
-      if (task_.queries == 1) {
-        part.row_stride = heads.head_stride;
-      } else {
-        count = min(count, task_.queries - query);
-      }
-      body(lane, count, part);
-      lane += count;
-    }
+  template <class Body>
+  void for_each_part_of(const Heads& tensor, Index row, const Body& body) const {
+    for_each_part(tensor, task_.heads, task_.queries, strip(row), body);
   }
 
-  // Returns the end of the keys that any row sees.
-  Index load_queries() {
-    Index seen = 0, query = task_.first_row % task_.queries;
-    for (Index row = 0; row < round_up(task_.rows, kLanes); ++row) {
-      buffers_.peak[row] = -kInfinity;
-      buffers_.total[row] = 0;
-      buffers_.key_end[row] = row < task_.rows ? task_.visibility.end(query) : 0;
-      seen = max(seen, buffers_.key_end[row]);
-      if (++query == task_.queries) query = 0;
-    }
-    clear_spare_lanes(q_strip(0), task_.rows, q_words_, q_words_ * kTileColumns);
-    for (Index row = 0; row < task_.rows; row += kTileColumns) {
-      for_each_part(task_.q, row, [&](Index lane, Index count, const Source& q) {
-        pack<Format>(q, count, task_.width, {q_strip(row) + lane, 1, kTileColumns});
+  // Calls body(first key, keys, rows of k, rows of v) for runs of the keys.
+  template <class Body>
+  void for_each_run(const Interval& keys, const Body& body) const {
+    for_each_page(call_.sequences, task_.sequence, keys, [&](Index key, Index count, KeyPlace at) {
+      body(key, count, matrix_at(call_.k, at.sequence, kv_head_, at.row).source(),
+           matrix_at(call_.v, at.sequence, kv_head_, at.row).source());
+    });
+  }
+
+  void load_queries() {
+    buffers_.lanes.start(call_, task_.sequence, task_.heads, task_.queries);
+    buffers_.softmax.start(task_);
+    clear_spare_lanes(q_strip(0), rows_, q_words_, q_words_ * kTileColumns);
+    const Heads queries = call_.q.from(task_.sequence.index, task_.sequence.first_query);
+    for (Index row = 0; row < rows_; row += kTileColumns) {
+      for_each_part_of(queries, row, [&](Index lane, Index count, const Destination& q) {
+        pack<Format>(q.source(), count, queries.width, {q_strip(row) + lane, 1, kTileColumns});
       });
     }
-    __builtin_memset(output_strip(0), 0,
-                     4 * round_up(task_.rows, kTileColumns) * task_.value_width);
-    return seen;
+    __builtin_memset(output_strip(0), 0, 4 * round_up(rows_, kTileColumns) * value_width_);
   }
 
-  void load_keys(Index count) {
-    keys_ = count;
-    pack<Format>(task_.k.from(first_key_, 0), count, task_.width, {buffers_.keys, key_step_, 1});
-    pack<Format>(task_.v.from(first_key_, 0).transposed(), task_.value_width, count,
-                 {buffers_.values, 1, value_step_});
+  void load_keys(const Interval& keys) {
+    block_ = keys;
     values_checked_ = false;
+    for_each_run(keys, [&](Index key, Index count, const Source& k, Source v) {
+      Index row = key - keys.begin;
+      pack<Format>(k, count, call_.k.width, {buffers_.keys + row * key_step_, key_step_, 1});
+      if (row % Format::kTerms != 0) {  // A page ended in the middle of a pair.
+        auto* halves = reinterpret_cast<std::byte*>(buffers_.values + row++ / 2 * value_step_) + 2;
+        for (Index d = 0; d < value_width_; ++d) __builtin_memcpy(halves + 4 * d, v.at(0, d), 2);
+        if (--count > 0) v = v.from(1, 0);
+      }
+      pack<Format>(v.transposed(), value_width_, count,
+                   {buffers_.values + row / Format::kTerms * value_step_, 1, value_step_});
+    });
   }
 
   // The next block of keys or, after the last, the output.
-  void queue_upcoming(Index keys) {
+  void queue_upcoming(const Interval& keys) {
     PrefetchQueue& queue = buffers_.upcoming;
     queue.clear();
-    if (keys > 0) {
-      queue.add(task_.k.from(first_key_ + keys_, 0), keys, task_.width);
-      queue.add(task_.v.from(first_key_ + keys_, 0), keys, task_.value_width);
-    }
-    for (Index row = 0; keys == 0 && row < task_.rows; row += kTileColumns) {
-      for_each_part(task_.output, row, [&](Index /*lane*/, Index count, const Destination& output) {
-        queue.add(output, count, task_.value_width);
+    for_each_run(keys, [&](Index /*key*/, Index count, const Source& k, const Source& v) {
+      queue.add(k, count, call_.k.width);
+      queue.add(v, count, value_width_);
+    });
+    for (Index row = 0; keys.empty() && row < rows_; row += kTileColumns) {
+      for_each_part_of(task_.output, row, [&](Index, Index count, const Destination& output) {
+        queue.add(output, count, value_width_);
       });
     }
   }
@@ -127,11 +130,11 @@ class Attention {
   bool values_are_finite() {
     if (values_checked_) return values_finite_;
     Vec zero{};  // Anything finite times zero is zero.
-    for (Index k = 0; k < words_for<Format>(keys_); ++k) {
+    for (Index k = 0; k < words_for<Format>(block_.size()); ++k) {
       float* row = buffers_.values + k * value_step_;
-      for (Index d = task_.value_width; d % kLanes != 0; ++d) row[d] = 0;
+      for (Index d = value_width_; d % kLanes != 0; ++d) row[d] = 0;
       Vec row_zero{};
-      for (Index d = 0; d < task_.value_width; d += kLanes) {
+      for (Index d = 0; d < value_width_; d += kLanes) {
         row_zero = Format::multiply_add(row_zero, load(row + d), Vec{});
       }
       zero += row_zero;
@@ -140,69 +143,71 @@ class Attention {
     return values_finite_ = !any_lane(zero != 0);
   }
 
-  // Also loads the strip's bias, and each lane's count of visible keys.
-  KeyRange visible_keys(Index row) {
-    KeyRange range{0, keys_, 0};
-    for (Index lane = 0; lane < lanes(row); ++lane) {
-      const Index end = clamp(buffers_.key_end[row + lane] - first_key_, 0, keys_);
-      lane_ends_[lane] = static_cast<float>(end);
-      range.masked = min(range.masked, end);
-      range.end = max(range.end, end);
-    }
-    if (!task_.bias.first_head.data || range.end == 0) return range;
+  // From the first to the last query of a strip, in whichever head.
+  Interval queries_of(Index row) const {
+    const Index first = row % task_.queries.size(), end = first + strip(row).size();
+    return end > task_.queries.size() ? task_.queries
+                                      : Interval{first, end}.shifted(task_.queries.begin);
+  }
 
-    range.masked = 0;
-    const Index last_vector = (lanes(row) - 1) / kLanes * kLanes;
-    for (Index key = 0; key < range.end && lanes(row) % kLanes != 0; ++key) {
-      store(buffers_.bias + key * kTileColumns + last_vector, splat(-kInfinity));
-    }
-    for_each_part(task_.bias, row, [&](Index lane, Index count, const Source& bias) {
-      pack<Floats>(bias.from(0, first_key_), count, range.end,
-                   {buffers_.bias + lane, 1, kTileColumns});
-    });
-    const auto is_seen = [&](Index key) {
-      for (Index lane = 0; lane <= last_vector; lane += kLanes) {
-        if (any_lane(load(buffers_.bias + key * kTileColumns + lane) != -kInfinity)) return true;
-      }
-      return false;
+  // Keys count from the start of the block. Those outside `plain` may be hidden or adjusted.
+  struct KeyRanges {
+    Interval seen, plain;
+  };
+
+  // Also loads the strip's bias.
+  KeyRanges visible_keys(Zone zone, Index row) {
+    const Interval queries = queries_of(row);
+    const auto in_block = [&](const Interval& keys) {
+      return keys.within(block_).shifted(-block_.begin);
     };
-    while (range.end > 0 && !is_seen(range.end - 1)) --range.end;
-    while (range.begin < range.end && !is_seen(range.begin)) ++range.begin;
-    range.begin -= range.begin % Format::kTerms;
-    return range;
+    Interval seen = in_block(visibility_.keys_seen_by_any(zone, queries));
+    if (seen.empty()) return {};
+    seen.begin -= seen.begin % Format::kTerms;
+    if (call_.bias.data) {
+      seen = in_block(pack_bias(call_, task_.sequence, task_.heads, task_.queries, strip(row),
+                                seen.shifted(block_.begin),
+                                buffers_.bias + seen.begin * kTileColumns, kTileColumns));
+      if (seen.empty()) return {};
+      seen.begin -= seen.begin % Format::kTerms;
+    }
+    if (call_.adjusts_scores()) return {seen, {}};
+    return {seen, in_block(visibility_.keys_seen_by_all(zone, queries))};
   }
 
   template <int Vectors>
-  void attend(Index row) {
-    const KeyRange range = visible_keys(row);
-    if (range.begin == range.end) return;
+  void attend(Zone zone, Index row) {
+    const KeyRanges ranges = visible_keys(zone, row);
+    const Interval seen = ranges.seen;
+    if (seen.empty()) return;
 
     Vec peak[Vectors], rescale[Vectors];
-    unroll<Vectors>([&](auto j) { peak[j] = load(buffers_.peak + row + j * kLanes); });
-    for_each_row_tile(range.end - range.begin, [&](Index key, auto keys) {
-      score<keys, Vectors>(row, range.begin + key, range.begin + key + keys > range.masked, peak);
+    unroll<Vectors>([&](auto j) { peak[j] = load(buffers_.softmax.peak + row + j * kLanes); });
+    for_each_row_tile(seen.size(), [&](Index first, auto count) {
+      const Interval keys = Interval{0, count}.shifted(seen.begin + first);
+      const bool plain = ranges.plain.holds(keys);
+      score<count, Vectors>(row, keys.begin, plain, peak);
+      if (plain) return;
+      const Index at = keys.begin * kTileColumns;
+      buffers_.lanes.adjust(visibility_, keys.shifted(block_.begin), strip(row),
+                            buffers_.scores + at, call_.bias.data ? buffers_.bias + at : nullptr,
+                            kTileColumns, reinterpret_cast<float*>(peak));
     });
-    unroll<Vectors>([&](auto j) {
-      float* saved = buffers_.peak + row + j * kLanes;
-      const Vec previous = load(saved);
-      store(saved, peak[j]);
-      // A row that has seen nothing yet would compute -inf - -inf.
-      peak[j] = peak[j] == -kInfinity ? Vec{} : peak[j];
-      rescale[j] = exp_nonpositive(previous - peak[j]);
-    });
+    unroll<Vectors>(
+        [&](auto j) { rescale[j] = buffers_.softmax.raise(row + j * kLanes, peak[j]); });
 
-    const bool hides_nan = range.masked < keys_ && !values_are_finite();
-    if (hides_nan) add_visible_values<Vectors>(row, range, peak, rescale);
-    weigh<Vectors>(row, range, peak, rescale);
+    const bool hides_nan = !ranges.plain.holds({0, block_.size()}) && !values_are_finite();
+    if (hides_nan) add_visible_values(row, seen, peak, rescale);
+    for (Index j = 0; j < Vectors; ++j) weigh(row, j * kLanes, seen, peak[j]);
     if (hides_nan) return;
-    for_each_row_tile(task_.value_width, [&](Index d, auto width) {
-      add_values<width, Vectors>(row, d, range, rescale);
+    for_each_row_tile(value_width_, [&](Index d, auto width) {
+      add_values<width, Vectors>(row, d, seen, rescale);
     });
   }
 
-  // S = scale · K Qᵀ + bias, for a few keys, with hidden keys at minus infinity.
+  // S = scale · K Qᵀ, for a few keys. If that is all there is to their scores, it raises the peaks.
   template <int Keys, int Vectors>
-  [[gnu::noinline]] void score(Index row, Index key, bool masked, Vec (&peak)[Vectors]) {
+  [[gnu::noinline]] void score(Index row, Index key, bool plain, Vec (&peak)[Vectors]) {
     const float* keys = buffers_.keys + key * key_step_;
     const Index step = key_step_;
     Tile<Format, Keys, Vectors> tile;
@@ -211,60 +216,50 @@ class Attention {
         Strip{q_strip(row)});
 
     float* scores = buffers_.scores + key * kTileColumns;
-    const float scale = task_.scale;
+    const float scale = call_.scale;
     Vec highest[Vectors];
     unroll<Vectors>([&](auto j) TW_INLINE_LAMBDA { highest[j] = peak[j]; });
-    const auto keep = [&](Index i, Index j, Vec s) TW_INLINE_LAMBDA {
-      store(scores + i * kTileColumns + j * kLanes, s);
-      highest[j] = maximum(s, highest[j]);
-    };
-    if (masked) {
-      const float* bias = task_.bias.first_head.data ? buffers_.bias + key * kTileColumns : nullptr;
-      tile.for_each([&](Index i, Index j, Vec dot) TW_INLINE_LAMBDA {
-        Vec added = bias ? load(bias + i * kTileColumns + j * kLanes) : Vec{};
-        added = load(lane_ends_ + j * kLanes) > static_cast<float>(key + i) ? added : -kInfinity;
-        keep(i, j, added == -kInfinity ? added : dot * scale + added);
-      });
-    } else {
-      tile.for_each([&](Index i, Index j, Vec dot) TW_INLINE_LAMBDA { keep(i, j, dot * scale); });
-    }
-    unroll<Vectors>([&](auto j) TW_INLINE_LAMBDA { peak[j] = highest[j]; });
+    tile.for_each([&](Index i, Index j, Vec dot) TW_INLINE_LAMBDA {
+      store(scores + i * kTileColumns + j * kLanes, dot * scale);
+      highest[j] = maximum(dot * scale, highest[j]);
+    });
+    if (plain) unroll<Vectors>([&](auto j) TW_INLINE_LAMBDA { peak[j] = highest[j]; });
   }
 
-  // Replaces the scores by P = exp(S - peak), in the multiply's format.
-  template <int Vectors>
-  [[gnu::noinline]] void weigh(Index row, KeyRange range, const Vec (&peak)[Vectors],
-                               const Vec (&rescale)[Vectors]) {
+  // Replaces a vector of lanes' scores by P = exp(S - peak), in the multiply's format.
+  [[gnu::noinline]] void weigh(Index row, Index lane, Interval keys, Vec peak) {
     static_assert(kExpBatch % Format::kTerms == 0);
-    for (Index j = 0; j < Vectors; ++j) {
-      float* scores = buffers_.scores + j * kLanes;
-      for (Index key = range.end; key < range.end + kExpBatch - 1; ++key) {
-        store(scores + key * kTileColumns, splat(-kInfinity));
-      }
-      const Vec offset = peak[j];
-      Vec sum{};
-      for (Index key = range.begin; key < range.end; key += kExpBatch) {
-        Vec p[kExpBatch];
-        unroll<kExpBatch>([&](auto i) TW_INLINE_LAMBDA {
-          p[i] = load(scores + (key + i) * kTileColumns) - offset;
-        });
-        exp_nonpositive(p);
-        unroll<kExpBatch>([&](auto i) TW_INLINE_LAMBDA {
-          sum += p[i];
-          if (i % Format::kTerms != 0) return;
-          store(scores + (key + i) / Format::kTerms * kTileColumns, Format::words(p + i));
-        });
-      }
-      float* total = buffers_.total + row + j * kLanes;
-      store(total, load(total) * rescale[j] + sum);
+    float* scores = buffers_.scores + lane;
+    for (Index key = keys.end; key < keys.end + kExpBatch - 1; ++key) {
+      store(scores + key * kTileColumns, splat(-kInfinity));
     }
+    const bool drops = call_.dropout.threshold != 0;
+    Vec sum{};
+    for (Index key = keys.begin; key < keys.end; key += kExpBatch) {
+      Vec p[kExpBatch];
+      unroll<kExpBatch>(
+          [&](auto i) TW_INLINE_LAMBDA { p[i] = load(scores + (key + i) * kTileColumns) - peak; });
+      exp_nonpositive(p);
+      unroll<kExpBatch>([&](auto i) TW_INLINE_LAMBDA { sum += p[i]; });
+      if (drops) [[unlikely]] {
+        unroll<kExpBatch>([&](auto i) TW_INLINE_LAMBDA {
+          p[i] = buffers_.lanes.if_kept(p[i], row + lane, block_.begin + key + i);
+        });
+      }
+      unroll<kExpBatch / Format::kTerms>([&](auto i) TW_INLINE_LAMBDA {
+        store(scores + (key / Format::kTerms + i) * kTileColumns,
+              Format::words(p + i * Format::kTerms));
+      });
+    }
+    float* total = buffers_.softmax.total + row + lane;
+    store(total, load(total) + sum);
   }
 
   // Oᵀ = rescale · Oᵀ + Vᵀ Pᵀ, for a few columns of V.
   template <int Width, int Vectors>
-  [[gnu::noinline]] void add_values(Index row, Index d, KeyRange range,
+  [[gnu::noinline]] void add_values(Index row, Index d, Interval keys,
                                     const Vec (&rescale)[Vectors]) {
-    const Index first = range.begin / Format::kTerms, end = words_for<Format>(range.end);
+    const Index first = keys.begin / Format::kTerms, end = words_for<Format>(keys.end);
     const Lines lines = buffers_.upcoming.take(end - first);
 
     // A long task's strips have left the L2 cache since the last block of keys.
@@ -288,62 +283,53 @@ class Attention {
   }
 
   // The same when V holds a NaN or an infinity, which a hidden key's weight of zero would not stop.
-  template <int Vectors>
-  [[gnu::cold]] void add_visible_values(Index row, KeyRange range, const Vec (&peak)[Vectors],
-                                        const Vec (&rescale)[Vectors]) {
-    for (Index j = 0; j < Vectors; ++j) {
-      float* output = output_strip(row) + j * kLanes;
-      for (Index key = range.begin; key < range.end; ++key) {
-        const Vec s = load(buffers_.scores + key * kTileColumns + j * kLanes);
-        const Vec weight = exp_nonpositive(s - peak[j]);
-        const Vec kept = key == range.begin ? rescale[j] : splat(1);
-        for (Index d = 0; d < task_.value_width; ++d) {
-          const float value = read_element(task_.v.dtype, task_.v.at(first_key_ + key, d));
-          const Vec term = s == -kInfinity ? Vec{} : weight * value;
-          store(output + d * kTileColumns, load(output + d * kTileColumns) * kept + term);
+  [[gnu::cold]] void add_visible_values(Index row, Interval keys, const Vec* peak,
+                                        const Vec* rescale) {
+    for_each_run(keys.shifted(block_.begin), [&](Index first, Index count, Source,
+                                                 const Source& v) {
+      for (Index key = first - block_.begin, n = 0; n < count; ++key, ++n) {
+        for (Index lane = 0; lane < strip(row).size(); lane += kLanes) {
+          const Vec s = load(buffers_.scores + key * kTileColumns + lane);
+          const Vec weight = buffers_.lanes.if_kept(exp_nonpositive(s - peak[lane / kLanes]),
+                                                    row + lane, first + n);
+          const Vec kept = key == keys.begin ? rescale[lane / kLanes] : splat(1);
+          for (Index d = 0; d < value_width_; ++d) {
+            const Vec term = s == -kInfinity ? Vec{} : weight * read_element(v.dtype, v.at(n, d));
+            float* output = output_strip(row) + d * kTileColumns + lane;
+            store(output, load(output) * kept + term);
+          }
         }
       }
-    }
+    });
   }
 
   void finish(Index row) {
-    float* strip = output_strip(row);
-    for (Index lane = 0; lane < lanes(row); lane += kLanes) {
-      const Vec total = load(buffers_.total + row + lane);
-      const Vec inverse = total == 0 ? Vec{} : 1 / total;
-      for (Index at = lane; at < task_.value_width * kTileColumns; at += kTileColumns) {
-        store(strip + at, load(strip + at) * inverse);
+    float* sums = output_strip(row);
+    for (Index lane = 0; lane < strip(row).size(); lane += kLanes) {
+      const Vec scale = buffers_.softmax.output_scale(call_, row + lane);
+      for (Index at = lane; at < value_width_ * kTileColumns; at += kTileColumns) {
+        store(sums + at, load(sums + at) * scale);
       }
     }
-    for_each_part(task_.output, row, [&](Index lane, Index count, const Destination& output) {
-      for (Index d = 0; d < task_.value_width; d += kBlockRows) {
-        unpack(strip + d * kTileColumns + lane, kTileColumns,
-               min(kBlockRows, task_.value_width - d), count, {output.from(0, d).transposed()});
-      }
-    });
-    if (!task_.lse.first_head.data) return;
-    for_each_part(task_.lse, row, [&](Index lane, Index count, const Destination& lse) {
-      for (Index i = 0; i < count; ++i) {
-        const Index at = row + lane + i;
-        write_unaligned(lse.at(i, 0), buffers_.peak[at] + __builtin_logf(buffers_.total[at]));
-      }
+    for_each_part_of(task_.output, row, [&](Index lane, Index count, const Destination& output) {
+      unpack(sums + lane, kTileColumns, value_width_, count, {output.transposed()});
     });
   }
 
   const AttentionTask& task_;
+  const AttentionCall& call_;
   AttentionBuffers& buffers_;
-  Index q_words_, key_step_, value_step_;
+  Visibility visibility_;
+  Index rows_, kv_head_, value_width_, q_words_, key_step_, value_step_;
 
-  // The current block of keys.
-  Index first_key_ = 0, keys_ = 0;
+  Interval block_;  // Of keys.
   bool values_checked_ = false, values_finite_ = false;
-  float lane_ends_[kTileColumns] = {};
 };
 
 }  // namespace
 
 void attention(const AttentionTask& task, std::byte* scratch) {
-  with_format(task.k.dtype, [&]<class Format>(Format) {
+  with_format(task.call.k.dtype, [&]<class Format>(Format) {
     Attention<Format>(task, buffers_in<AttentionBuffers>(scratch)).run();
   });
 }

@@ -22,6 +22,13 @@ constinit const Kernels kKernels = {
     .transformed_weights = transformed_weights,
     .bias_gradient = bias_gradient,
     .attention = attention,
+    .decode = decode,
+    .attention_gradient = attention_gradient,
+    .attention_bias_gradient = attention_bias_gradient,
+    .row_sum = row_sum,
+    .merge = merge,
+    .merge_gradient = merge_gradient,
+    .append = append,
 };
 
 }  // namespace tw::cpu::TW_ISA

@@ -17,6 +17,13 @@ void transformed(const ConvTask& task, std::byte* scratch);
 void transformed_weights(const ConvTask& task, std::byte* scratch);
 void bias_gradient(const ConvTask& task, std::byte* scratch);
 void attention(const AttentionTask& task, std::byte* scratch);
+void decode(const AttentionTask& task, std::byte* scratch);
+void attention_gradient(const AttentionGradientTask& task, std::byte* scratch);
+void attention_bias_gradient(const BiasGradientTask& task, std::byte* scratch);
+void row_sum(const RowSumTask& task, std::byte* scratch);
+void merge(const RowsTask<MergeCall>& task, std::byte* scratch);
+void merge_gradient(const RowsTask<MergeCall>& task, std::byte* scratch);
+void append(const RowsTask<AppendCall>& task, std::byte* scratch);
 
 extern const Kernels kKernels;
 

@@ -12,6 +12,7 @@ constexpr Index kTileColumns = Index{kTileVectors} * kLanes;
 // Packed operands are made of 32-bit words. A format says how many terms of the sum a word holds.
 struct Floats {
   static constexpr Index kTerms = 1;
+  static constexpr DType kDType = DType::kF32;
   TW_INLINE static Vec multiply_add(Vec sum, Vec a, Vec b) { return sum + a * b; }
   TW_INLINE static Vec words(const Vec* terms) { return terms[0]; }
 };
@@ -19,6 +20,7 @@ struct Floats {
 #ifdef TW_BF16_DOT
 struct Bf16Pairs {
   static constexpr Index kTerms = 2;
+  static constexpr DType kDType = DType::kBf16;
   TW_INLINE static Vec multiply_add(Vec sum, Vec a, Vec b) { return dot_bf16(sum, a, b); }
   TW_INLINE static Vec words(const Vec* terms) {
     return as_floats(round_to_bf16(terms[0]) | round_to_bf16(terms[1]) << 16);
@@ -100,9 +102,8 @@ class Tile {
 // The usual right-hand operand: a strip, which holds kTileColumns words for each k.
 struct Strip {
   const float* words;
-  TW_INLINE Vec operator()(Index k, Index j) const {
-    return load(words + k * kTileColumns + j * kLanes);
-  }
+  Index step = kTileColumns;
+  TW_INLINE Vec operator()(Index k, Index j) const { return load(words + k * step + j * kLanes); }
 };
 
 // Calls body(first row, rows as a constant) over `count` rows. A short tile has too few sums to

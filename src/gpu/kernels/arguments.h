@@ -6,7 +6,6 @@
 
 #include "core/activation.h"
 #include "core/index.h"
-#include "core/visibility.h"
 
 namespace tw::gpu {
 
@@ -146,37 +145,6 @@ struct BiasGradientArguments {
   int across_bits = 0;             // 2^across_bits threads share a position,
   int load_filters = 1;            // and each has this many filters.
   Matrix summand, addend, result;  // Their rows are filters. The addend's data may be null.
-};
-
-// ---- Attention ----
-
-constexpr int kTaskQueries = 128;
-constexpr int kSplitKeyUnit = 64;  // A multiple of every kernel's block of keys.
-constexpr int kWidestResidentHead = 128;
-constexpr int kStreamedSlice = 256, kGatheredSlice = 64;  // The columns of the output in one task.
-
-// A task's sums, and each thread's peak and total for up to two queries.
-TW_INLINE constexpr Index attention_partial_bytes(Index width) {
-  return 4 * (kTaskQueries * width + Index{4} * kThreads);
-}
-
-struct Heads : Matrix {
-  Index batch_stride = 0, head_stride = 0;
-};
-
-enum class BiasType { kF32, kF16, kBf16, kBool };
-
-// The rows of a key head are its queries, each once for every head of the group.
-struct AttentionArguments {
-  Pass pass;
-  Divisor value_slices, row_blocks, kv_heads, group_heads;
-  Index rows = 0, split_keys = 0;
-  int width = 0, value_width = 0;
-  float scale = 0;
-  Visibility visibility;
-  Heads q, k, v, bias, output, lse;  // The data of the bias and of the LSE may be null.
-  BiasType bias_type = BiasType::kF32;
-  bool output_in_chunks = false;
 };
 
 }  // namespace tw::gpu

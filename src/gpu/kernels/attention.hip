@@ -3,31 +3,64 @@
 // Both products are transposed (Sᵀ = K Qᵀ, Oᵀ = Vᵀ Pᵀ), so a lane holds the scores and outputs of
 // its own queries, and its weights are the second product's operand without leaving the registers.
 // A task computes Width columns of the output; a wider head takes several, which repeat the scores.
-#include "gpu/kernels/attention_scores.h"
-#include "gpu/kernels/partials.h"
+#include "gpu/kernels/attention_task.h"
 
 namespace tw::gpu {
+
+// A task's rows: the queries of the heads that share one key head. Rows past the end repeat the
+// last, and reach no output.
+struct QueryRows {
+  const AttentionArguments& a;
+  Sequence sequence;
+  Index kv_head, first;
+  int count;
+
+  struct Place {
+    Index head, query;
+  };
+  TW_INLINE Place place(int i) const {
+    Index row = first + (i < count ? i : count - 1);
+    const Index head = kv_head * a.group_heads.value + take_digit(row, a.group_heads);
+    return {head, row};
+  }
+  TW_INLINE Interval queries(int first_row, int rows) const {
+    return {place(first_row).query, place(first_row + rows - 1).query + 1};
+  }
+
+  TW_INLINE Address address(const Heads& in, int i) const {
+    const auto [head, query] = place(i);
+    return address_in(in, sequence.index, head, sequence.first_query + query);
+  }
+  TW_INLINE const Heads& tensor() const {
+    return reread(a).call.q;
+  }  // Scalar registers are scarce.
+  TW_INLINE Address address(int i) const { return address(tensor(), i); }
+};
 
 template <class T, int Keys, int Width, class Scorer, Fetch ValueFetch>
 class AttentionTask {
  public:
   TW_INLINE explicit AttentionTask(const AttentionArguments& a)
-      : a_(a), task_(a.pass, /*has_slices=*/false), rows_{a, 0, 0, 0, 0} {
-    Index index = task_.tile;
-    first_column_ = static_cast<int>(take_digit(index, a.value_slices)) * Width;
-    // Late queries see the most keys, and start first.
-    rows_.first = (a.row_blocks.value - 1 - take_digit(index, a.row_blocks)) * kTaskQueries;
-    rows_.count = static_cast<int>(min(a.rows - rows_.first, kTaskQueries));
-    rows_.kv_head = take_digit(index, a.kv_heads);
-    rows_.batch = index;
+      : a_(a), task_(a.pass, /*has_slices=*/false), rows_{a, {}, 0, 0, 0} {
+    const Sequences& all = a.call.sequences;
+    const TilePlace place(task_.tile, a.tiles, all, all.query_offsets, all.query_rows,
+                          a.group_heads.value, /*backwards=*/true);
+    first_column_ = static_cast<int>(place.slice) * Width;
+    rows_.sequence = all.find<WaveMemory>(place.sequence);
+    rows_.kv_head = place.head;
+    rows_.first = place.block * kOwnRows;
+    rows_.count = static_cast<int>(
+        clamp(rows_.sequence.queries * a.group_heads.value - rows_.first, 0, kOwnRows));
     TW_UNROLL for (float& peak : peak_) peak = -kInfinity;
   }
 
   TW_INLINE void run() {
+    if (rows_.count == 0) return;
     if (a_.pass.merging) {
       for (Index split = 0; split < a_.pass.splits.value; ++split) add_partial(split);
     } else {
-      attend();
+      share_head_terms();
+      _Pragma("nounroll") for (int zone = 0; zone < 2; ++zone) attend(static_cast<Zone>(zone));
     }
     if (saves_partials(a_.pass)) return save_partial();
     TW_UNROLL for (int j = 0; j < kQueries; ++j) finish(j);
@@ -36,101 +69,147 @@ class AttentionTask {
  private:
   using M = Mma<T>;
   using Scores = Scorer::Result;
-  using Output = Sums<T, Width, kWaveQueries>;
+  using Output = Sums<T, Width, kWaveRows>;
   using ValueTile = SharedTile<LeftOrder<T, Width>, Width, Keys / kPerChunk<T>, ValueFetch>;
   static constexpr int kQueries = Output::kColumns;  // Of one lane.
   static constexpr int kOutputs = Output::kRuns * Output::kRun;
-  static constexpr float kLog2e = 1.44269504F;
-  static_assert(kSplitKeyUnit % Keys == 0 && kQueries <= 2);
+  static constexpr int kBand = LeftOrder<T, Keys>::kBand;
+  static_assert(kSplitUnit % Keys == 0 && kQueries <= 2);
+
+  struct Tables {
+    Chunk head_terms[kOwnRows];
+    PageRing key_pages, value_pages;
+  };
 
   TW_INLINE int row(int j) const { return wave_row_ + fresh(Output::column(j)); }
-  TW_INLINE Index keys_seen_by(int row) const { return a_.visibility.end(rows_.query(row)); }
 
   // Where it keeps their order, the scale is left out of the scores and folded into the exponent.
-  TW_INLINE bool scales_scores() const { return a_.bias.data != 0 || !(a_.scale > 0x1p-60F); }
+  TW_INLINE bool scales_scores() const {
+    return a_.call.adjusts_scores() || !(a_.call.scale > 0x1p-60F);
+  }
 
-  TW_INLINE void attend() {
-    auto& key_tile = shared<typename Scorer::Shared>();
+  TW_INLINE void share_head_terms() const {
+    if (thread_index() >= kOwnRows ||
+        !(a_.call.alibi_slopes.data || a_.call.dropout.threshold != 0))
+      return;
+    const HeadTerms terms =
+        HeadTerms::of(a_.call, rows_.sequence.index, rows_.place(thread_index()).head);
+    store_shared(shared<Tables>().head_terms + thread_index(), as<Chunk>(terms));
+  }
+  TW_INLINE HeadTerms head_terms(int j) const {
+    return as<HeadTerms>(load_shared(shared<Tables>().head_terms + row(j)));
+  }
+
+  // Fills half of each ring, from this far into the keys.
+  TW_INLINE void find_pages(const Interval& keys, Index position) const {
+    const unsigned thread = fresh(thread_index());
+    if (thread >= kPageRing / 2) return;
+    const KeyPlace place = a_.call.sequences.find_in_pages<LaneMemory>(
+        rows_.sequence.index, min(keys.begin + position + thread, keys.end - 1), a_.page_size);
+    const auto offset = [&](const Heads& in) {
+      return place.sequence * in.sequence_stride + place.row * in.row_stride;
+    };
+    const unsigned at = static_cast<unsigned>(position) % kPageRing + thread;
+    store_shared(shared<Tables>().key_pages.offsets + at, offset(a_.call.k));
+    store_shared(shared<Tables>().value_pages.offsets + at, offset(a_.call.v));
+  }
+
+  TW_INLINE StreamedRows stream(const Heads& in, const Interval& keys, int first_column, int width,
+                                const PageRing& ring) const {
+    const bool paged = a_.call.sequences.block_table.data != nullptr;
+    const Sequence& sequence = rows_.sequence;
+    return {address_in(in, paged ? 0 : sequence.index, rows_.kv_head,
+                       paged ? 0 : sequence.first_key + keys.begin, first_column),
+            paged ? 0 : in.row_stride,
+            in.column_stride,
+            width,
+            keys.size(),
+            &ring,
+            paged};
+  }
+
+  TW_INLINE void attend(Zone zone) {
+    const AttentionCall& call = reread(a_).call;
+    const Visibility visibility = call.visibility(rows_.sequence);
+    const Interval keys = share_of(visibility.keys_seen_by_any(zone, rows_.queries(0, kOwnRows)),
+                                   task_.split, a_.pass.splits, kSplitUnit);
+    if (keys.empty()) return;
+    const Interval queries = rows_.queries(wave_row_, kWaveRows);
+    const BlockRanges<Keys> blocks(
+        keys, wave_row_ < rows_.count ? visibility.keys_seen_by_any(zone, queries) : Interval{},
+        scales_scores() ? Interval{} : visibility.keys_seen_by_all(zone, queries));
+    const bool paged = call.sequences.block_table.data != nullptr,
+               drops = call.dropout.threshold != 0;
+    if (paged) {
+      find_pages(keys, 0);
+      barrier();
+    }
+
     auto& value_tile = shared<ValueTile>();
-    const Index begin = task_.split * a_.split_keys;
-    const Index end = min(begin + a_.split_keys, keys_seen_by(kTaskQueries - 1));
-    const Index wave_end = wave_row_ < rows_.count ? keys_seen_by(wave_row_ + kWaveQueries - 1) : 0;
-    const Index plain_end = scales_scores() ? 0 : keys_seen_by(wave_row_);
-
-    Scorer scorer(rows_, key_tile, begin, end - begin);
-    const int columns = static_cast<int>(min(a_.value_width - first_column_, Width));
-    MatrixSource values{rows_.key_address(a_.v, begin) + first_column_ * a_.v.column_stride,
-                        a_.v.column_stride, a_.v.row_stride, columns,
-                        columns > 0 ? end - begin : 0};
-    Stage<T, ValueTile, MatrixSource> value_stage(values);
+    const Tables& tables = shared<Tables>();
+    Scorer scorer(rows_, stream(call.k, keys, 0, call.k.width, tables.key_pages),
+                  shared<typename Scorer::Shared>());
+    FactorSource values(stream(call.v, keys, first_column_,
+                               static_cast<int>(min(call.v.width - first_column_, Width)),
+                               tables.value_pages));
+    Stage<T, ValueTile, FactorSource> value_stage(values);
     value_stage.fetch(values);
 
-    for (Index key = begin; key < end; key += Keys) {
+    for (unsigned block = 0; block < blocks.count; ++block) {
+      if (paged && block % (kPageRing / 2 / Keys) == 0)
+        find_pages(keys, Index{block} * Keys + kPageRing / 2);
       Scores scores;
       barrier();
       value_stage.commit(value_tile);
-      scorer.begin_block(scores);
+      scorer.begin_block(rows_, scores);
       values.advance(Keys);
       value_stage.fetch(values);
       keep_order();
       barrier();
       // With wider sums, skipping would cost more registers than there are.
-      if (Width <= kWidestResidentHead && key >= wave_end) continue;
+      if (Width <= kWidestResidentHead && !blocks.is_seen(block)) continue;
 
       scorer.finish_block(scores);
-      if (key + Keys > plain_end) mask(scores, key);
+      const Index first_key = keys.begin + Index{block} * Keys;
+      if (!blocks.is_plain(block)) mask(scores, zone, first_key, keys.end);
       follow_peaks(scores);
       TW_UNROLL for (int j = 0; j < kQueries; ++j) weigh(scores, j);
+      if (drops) drop(scores, first_key);
       output_.accumulate(value_tile, 0, [&](int j, unsigned run, int step) {
         return M::share(scores.template chunk<T::weights>(run, j), step);
       });
     }
   }
 
-  // S = scale · S + bias, with hidden keys at minus infinity.
-  TW_INLINE void mask(Scores& scores, Index first_key) const {
-    const float scale = scales_scores() ? a_.scale : 1;
+  TW_INLINE void mask(Scores& scores, Zone zone, Index first_key, Index end) const {
+    const AttentionCall& call = reread(a_).call;
+    const float scale = scales_scores() ? call.scale : 1;
     TW_UNROLL for (int j = 0; j < kQueries; ++j) {
-      const Index lane_key = first_key + fresh(Scores::first_row(0));
-      const int visible = static_cast<int>(clamp(keys_seen_by(row(j)) - lane_key, 0, Keys));
-      const Address bias = rows_.address(a_.bias, row(j)) + lane_key * a_.bias.column_stride;
+      const auto [head, query] = rows_.place(row(j));
+      const MaskLine line(call, rows_.sequence, head,
+                          call.alibi_slopes.data ? head_terms(j).slope : 0,
+                          {true, query, first_key + fresh(Scores::first_row(0))},
+                          call.visibility(rows_.sequence).keys_seen(zone, query).within({0, end}));
       TW_UNROLL for (int run = 0; run < Scores::kRuns; ++run) {
-        const int key = run * LeftOrder<T, Width>::kBand;
-        float added[Scores::kRun] = {};
-        if (a_.bias.data != 0) load_bias(added, bias + key * a_.bias.column_stride, visible - key);
-        TW_UNROLL for (int i = 0; i < Scores::kRun; ++i) {
-          const bool hidden = key + i >= visible || added[i] == -kInfinity;
-          const int at = run * Scores::kRun + i;
-          scores.set(at, j, hidden ? -kInfinity : scores.get(at, j) * scale + added[i]);
-        }
+        float values[Scores::kRun];
+        TW_UNROLL for (int i = 0; i < Scores::kRun; ++i) values[i] =
+            scores.get(run * Scores::kRun + i, j) * scale;
+        line.adjust(values, run * kBand, [](int, float) {});
+        TW_UNROLL for (int i = 0; i < Scores::kRun; ++i)
+            scores.set(run * Scores::kRun + i, j, values[i]);
       }
     }
   }
 
-  TW_INLINE void load_bias(float (&to)[Scores::kRun], Address from, int count) const {
-    const auto load = [&](const auto& read) {
-      TW_UNROLL for (int i = 0; i < Scores::kRun; ++i, from += a_.bias.column_stride) {
-        to[i] = read(or_zeros(i < count, from));
-      }
-    };
-    if (a_.bias_type == BiasType::kBool) {
-      load([](Address at) { return load_global<std::uint8_t>(at) != 0 ? 0 : -kInfinity; });
-    } else if (a_.bias_type == BiasType::kF32) {
-      load([](Address at) { return load_element<F32>(at); });
-    } else {
-      load([&](Address at) {
-        const Word bits = load_global<std::uint16_t>(at);
-        return a_.bias_type == BiasType::kF16 ? F16::widen(bits, 0) : Bf16::widen(bits, 0);
+  TW_INLINE void drop(Scores& weights, Index first_key) const {
+    TW_UNROLL for (int j = 0; j < kQueries; ++j) {
+      const DropoutLine line(
+          a_.call.dropout, head_terms(j),
+          {true, rows_.place(row(j)).query, first_key + fresh(Scores::first_row(0))});
+      weights.update(j, [&](int i, float weight) {
+        return line.keeps(i / Scores::kRun * kBand + i % Scores::kRun) ? weight : 0;
       });
     }
-  }
-
-  // Combines a value of each lane that holds the same query.
-  TW_INLINE static float across_groups(float x, const auto& combine) {
-    TW_UNROLL for (unsigned bit = 1; bit < M::kGroups; bit *= 2) {
-      x = combine(x, as<float>(M::from_group(as<Word>(x), M::group() ^ bit)));
-    }
-    return x;
   }
 
   // Rescales what query j has summed, to a peak of at least this.
@@ -160,7 +239,7 @@ class AttentionTask {
     }
     if (!any_lane(rises)) return;
     TW_UNROLL for (int j = 0; j < kQueries; ++j) {
-      const float peak = across_groups(highest[j], larger);
+      const float peak = across_groups<T>(highest[j], larger);
       raise_peak(j, too_high(j, peak) ? peak : peak_[j]);
     }
   }
@@ -209,38 +288,45 @@ class AttentionTask {
     }
   }
 
+  // The sink logit is a last score, which has no value.
   TW_INLINE void finish(int j) {
-    const float total = across_groups(total_[j], [](float x, float y) { return x + y; });
+    const AttentionCall& call = reread(a_).call;
+    const float of_keys = across_groups<T>(total_[j], [](float x, float y) { return x + y; });
     if (row(j) >= rows_.count) return;
-    const float inverse = total == 0 ? 0 : 1 / total;
-    output_.update_vectors(j, [&](auto sums) { return total == 0 ? 0 : sums * inverse; });
-    const Index stride = a_.output.column_stride;
-    output_.store(j, rows_.address(a_.output, row(j)) + first_column_ * stride, stride,
-                  a_.output_in_chunks, a_.value_width - first_column_);
-    if (a_.lse.data == 0 || first_column_ != 0 || M::group() != 0) return;
-    const float peak = scales_scores() ? peak_[j] : peak_[j] * a_.scale;
-    store_global(rows_.address(a_.lse, row(j)), peak + log2(total) * (1 / kLog2e));
+    float peak = scales_scores() ? peak_[j] : peak_[j] * call.scale, total = of_keys, rescale = 1;
+    const float logit = call.sink_logits.data
+                            ? load_float(call.sink_logits, 0, rows_.place(row(j)).head)
+                            : -kInfinity;
+    if (logit != -kInfinity) {
+      const float highest = __builtin_fmaxf(peak, logit);
+      rescale = exp2((peak - highest) * kLog2e);
+      total = total * rescale + exp2((logit - highest) * kLog2e);
+      peak = highest;
+    }
+    const float scale = rescale * call.dropout.kept_scale / total;
+    output_.update_vectors(j, [&](auto sums) { return of_keys == 0 ? 0 : sums * scale; });
+    const Index stride = call.output.column_stride;
+    output_.store(j, rows_.address(call.output, row(j)) + first_column_ * stride, stride,
+                  a_.output_in_chunks, call.v.width - first_column_);
+    if (!call.lse.data || first_column_ != 0 || M::group() != 0) return;
+    store_global(rows_.address(call.lse, row(j)), peak + log2(total) * (1 / kLog2e));
   }
 
   const AttentionArguments& a_;
   SplitTask task_;
   QueryRows rows_;
-  int first_column_, wave_row_ = wave_index() * kWaveQueries;
-  float exponent_scale_ = scales_scores() ? kLog2e : kLog2e * a_.scale;
+  int first_column_, wave_row_ = wave_index() * kWaveRows;
+  float exponent_scale_ = scales_scores() ? kLog2e : kLog2e * a_.call.scale;
   Output output_;
   float peak_[kQueries];
   float shift_[kQueries] = {};  // Minus the peak; but zero at first, to avoid -inf - -inf.
   float total_[kQueries] = {};  // Of this lane's keys only.
 };
 
-// A block of 8 KiB leaves registers for the next one, and LDS for several workgroups.
-template <class T, int Width>
-constexpr int kResidentKeys = 8192 / (Width * kBytes<T>);
-
 template <class T, int Width>
 using ResidentAttention =
-    AttentionTask<T, kResidentKeys<T, Width>, Width,
-                  ResidentScores<T, kResidentKeys<T, Width>, Width>, Fetch::along_rows>;
+    AttentionTask<T, kResidentRows<T, Width>, Width,
+                  ResidentScores<T, kResidentRows<T, Width>, Width>, Fetch::along_rows>;
 
 template <class T, int Width, Fetch How, Fetch ValueFetch>
 using StreamedAttention =

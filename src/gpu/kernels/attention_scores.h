@@ -1,140 +1,185 @@
-// The first product of attention, Sᵀ = K Qᵀ, for one block of keys after another.
+// A product of attention whose terms are a head's columns, such as Sᵀ = K Qᵀ. The task's own rows
+// are the result's columns, and one block of the streamed rows after another are its rows.
+//
+// `Own` has a count, and address(i) for each of the task's rows; past the count, that of the last.
 #pragma once
 
+#include "gpu/kernels/heads.h"
 #include "gpu/kernels/main_loop.h"
 
 namespace tw::gpu {
 
-constexpr int kWaveQueries = kTaskQueries / kWaves;
+constexpr int kWaveRows = kOwnRows / kWaves;
 
-// A task's rows: the queries of the heads that share one key head.
-struct QueryRows {
-  const AttentionArguments& a;
-  Index batch, kv_head, first;
-  int count;
+// The offsets of the next streamed rows, if they are in pages. They lie in LDS, and go round.
+constexpr unsigned kPageRing = 128;
+struct PageRing {
+  Index offsets[kPageRing];
+};
 
-  // Rows past the end repeat the last, and reach no output.
-  TW_INLINE Index query(int i) const {
-    Index row = first + (i < count ? i : count - 1);
-    take_digit(row, a.group_heads);
-    return row;
-  }
+struct StreamedRows {
+  Address first;
+  Index row_stride, column_stride;
+  int width;
+  Index count;
+  const PageRing* ring = nullptr;
+  bool paged = false;  // Then the row stride is zero.
+};
 
-  TW_INLINE Address address(const Heads& tensor, int i) const {
-    Index row = first + (i < count ? i : count - 1);
-    const Index head = kv_head * a.group_heads.value + take_digit(row, a.group_heads);
-    return tensor.data + batch * tensor.batch_stride + head * tensor.head_stride +
-           row * tensor.row_stride;
-  }
+// The part of a Stage's source that follows the pages.
+struct Paging {
+  const PageRing* ring;
+  bool paged;
+  unsigned position = 0;
 
-  TW_INLINE Address key_address(const Heads& tensor, Index key) const {
-    return tensor.data + batch * tensor.batch_stride + kv_head * tensor.head_stride +
-           key * tensor.row_stride;
+  TW_INLINE Index ring_offset(int row) const {
+    return load_shared(ring->offsets + (position + row) % kPageRing);
   }
 };
 
-// A head of up to Width: Q stays in registers, and each block of keys is fetched whole, a block
+// A head of up to Width: the own rows stay in registers, and each block is fetched whole, a block
 // ahead.
-template <class T, int Keys, int Width>
+template <class T, int Rows, int Width>
 class ResidentScores {
  public:
-  using Result = Sums<T, Keys, kWaveQueries>;
-  using Shared = SharedTile<LeftOrder<T, Keys>, Keys, Width / kPerChunk<T>, Fetch::along_terms>;
+  using Result = Sums<T, Rows, kWaveRows>;
+  using Shared = SharedTile<LeftOrder<T, Rows>, Rows, Width / kPerChunk<T>, Fetch::along_terms>;
 
-  TW_INLINE ResidentScores(const QueryRows& rows, Shared& shared, Index first_key, Index keys)
+  template <class Own>
+  TW_INLINE ResidentScores(const Own& own, const StreamedRows& rows, Shared& shared)
       : shared_(shared),
-        keys_{{rows.key_address(rows.a.k, first_key), rows.a.k.row_stride, kBytes<T>, Keys,
-               rows.a.width},
-              keys},
-        stage_(keys_) {
-    stage_.fetch(keys_);
+        source_{{rows.first, rows.row_stride, kBytes<T>, Rows, rows.width},
+                {rows.ring, rows.paged},
+                rows.count},
+        stage_(source_) {
+    stage_.fetch(source_);
     TW_UNROLL for (int j = 0; j < Result::kColumns; ++j) {
-      const Address query = rows.address(rows.a.q, wave_index() * kWaveQueries + Result::column(j));
+      const Address row = own.address(wave_index() * kWaveRows + fresh(Result::column(j)));
       TW_UNROLL for (int block = 0; block < kBlocks; ++block) {
-        const int term = Result::first_row(block);
-        q_[j][block] = load_global<Chunk>(or_zeros(term < rows.a.width, query + term * kBytes<T>));
+        const int term = fresh(Result::first_row(0)) + block * LeftOrder<T, Rows>::kBand;
+        own_[j][block] = load_global<Chunk>(or_zeros(term < rows.width, row + term * kBytes<T>));
       }
     }
   }
 
-  // All waves call this, between the block's barriers. Only those that see its keys finish it.
-  TW_INLINE void begin_block(Result& /*scores*/) {
+  // All waves call this, between the block's barriers. Only those that see the block finish it.
+  template <class Own>
+  TW_INLINE void begin_block(const Own& /*own*/, Result& /*scores*/) {
     stage_.commit(shared_);
-    keys_.consumed += Keys * keys_.row_stride;
-    keys_.keys_left -= Keys;
-    stage_.fetch(keys_);
+    source_.consumed += Rows * source_.row_stride;
+    source_.position += Rows;
+    source_.rows_left -= Rows;
+    stage_.fetch(source_);
   }
 
+  // Sharing an operand between lanes may double it. `Frugal` does so anew for each block.
+  template <bool Frugal = false>
   TW_INLINE void finish_block(Result& scores) {
     scores.accumulate(shared_, 0, [&](int j, unsigned block, int step) {
-      return Mma<T>::share(q_[j][block], step);
+      if constexpr (Frugal) own_[j][block] = fresh(own_[j][block]);
+      return Mma<T>::share(own_[j][block], step);
     });
   }
 
+  TW_INLINE void locate() { stage_.locate(source_); }
+
  private:
-  static constexpr int kBlocks = Width / LeftOrder<T, Keys>::kBand;
+  static constexpr int kBlocks = Width / LeftOrder<T, Rows>::kBand;
 
   // Moves down the rows, where other sources move along the terms.
-  struct KeySource : MatrixSource {
+  struct RowSource : MatrixSource, Paging {
     struct Row : MatrixSource::Row {
-      int key;
+      int number;
     };
-    Index keys_left;
+    Index rows_left;
 
     TW_INLINE Row row(int i) const { return {MatrixSource::row(i), i}; }
     TW_INLINE bool whole(int count) const {
-      return (keys_left >= Keys) & MatrixSource::whole(count);
+      return (rows_left >= Rows) & MatrixSource::whole(count) & !paged;
     }
     TW_INLINE bool exists(const Row& row, int term, int i) const {
-      return (row.key < keys_left) & MatrixSource::exists(row, term, i);
+      return (row.number < rows_left) & MatrixSource::exists(row, term, i);
+    }
+    TW_INLINE Index page_offset(const Row& row, int /*term*/, int /*i*/) const {
+      return ring_offset(fresh(row.number));
     }
   };
 
   Shared& shared_;
-  KeySource keys_;
-  Stage<T, Shared, KeySource> stage_;
-  Chunk q_[Result::kColumns][kBlocks];
+  RowSource source_;
+  Stage<T, Shared, RowSource> stage_;
+  Chunk own_[Result::kColumns][kBlocks];
 };
 
-// Any width and any strides: for each block of keys, Q and K both go through the main loop.
-template <class T, int Keys, Fetch How>
+// Any width and any strides: for each block, both operands go through the main loop.
+template <class T, int Rows, Fetch How>
 class StreamedScores {
  public:
-  using Result = Sums<T, Keys, kWaveQueries>;
-  using Shared = OperandTiles<T, Keys, kTaskQueries, How, How>;
+  using Result = Sums<T, Rows, kWaveRows>;
+  using Shared = OperandTiles<T, Rows, kOwnRows, How, How>;
 
-  TW_INLINE StreamedScores(const QueryRows& rows, Shared& shared, Index first_key, Index keys)
-      : rows_(rows),
-        shared_(shared),
-        next_key_(rows.key_address(rows.a.k, first_key)),
-        keys_left_(keys) {}
+  template <class Own>
+  TW_INLINE StreamedScores(const Own& /*own*/, const StreamedRows& rows, Shared& shared)
+      : rows_(rows), shared_(shared) {}
 
-  TW_INLINE void begin_block(Result& scores) {
-    const AttentionArguments& a = reread(rows_.a);  // Scalar registers are scarce here.
-    MatrixSource k{next_key_, a.k.row_stride, a.k.column_stride,
-                   static_cast<int>(min(keys_left_, Keys)), a.width};
-    QuerySource q{{0, a.q.row_stride, a.q.column_stride, rows_.count, a.width}, rows_};
-    const int steps = (a.width + kStepTerms<T> - 1) / kStepTerms<T>;
-    main_loop(scores, 0, wave_index() * kWaveQueries, shared_, k, q, steps, [&] {
-      k.advance(kStepTerms<T>);
-      q.advance(kStepTerms<T>);
+  template <class Own>
+  TW_INLINE void begin_block(const Own& own, Result& scores) {
+    BlockSource left{{rows_.first, rows_.row_stride, rows_.column_stride,
+                      static_cast<int>(min(rows_.count, Rows)), rows_.width},
+                     {rows_.ring, rows_.paged, position_}};
+    const Heads& tensor = own.tensor();
+    OwnSource<Own> right{{0, tensor.row_stride, tensor.column_stride, own.count, rows_.width}, own};
+    const int steps = (rows_.width + kStepTerms<T> - 1) / kStepTerms<T>;
+    main_loop(scores, 0, wave_index() * kWaveRows, shared_, left, right, steps, [&] {
+      left.advance(kStepTerms<T>);
+      right.advance(kStepTerms<T>);
     });
-    next_key_ += Keys * a.k.row_stride;
-    keys_left_ -= Keys;
+    rows_.first += Rows * rows_.row_stride;
+    rows_.count -= Rows;
+    position_ += Rows;
   }
 
+  template <bool Frugal = false>
   TW_INLINE static void finish_block(Result& /*scores*/) {}
 
  private:
-  struct QuerySource : MatrixSource {
-    const QueryRows& queries;
-    TW_INLINE Row row(int i) const { return {queries.address(queries.a.q, i)}; }
+  struct BlockSource : MatrixSource {
+    Paging paging;
+    TW_INLINE Row row(int i) const {
+      return {MatrixSource::row(i).start + (paging.paged ? paging.ring_offset(i) : 0)};
+    }
   };
 
-  const QueryRows& rows_;
+  template <class Own>
+  struct OwnSource : MatrixSource {
+    const Own& own;
+    TW_INLINE Row row(int i) const { return {own.address(i)}; }
+  };
+
+  StreamedRows rows_;
   Shared& shared_;
-  Address next_key_;
-  Index keys_left_;
+  unsigned position_ = 0;
 };
+
+// The left operand of a product whose terms are the streamed rows, such as Vᵀ in Oᵀ = Vᵀ Pᵀ.
+struct FactorSource : MatrixSource, Paging {
+  TW_INLINE explicit FactorSource(const StreamedRows& of)
+      : MatrixSource{of.first, of.column_stride, of.row_stride, of.width,
+                     of.width > 0 ? of.count : 0},
+        Paging{of.ring, of.paged} {}
+
+  TW_INLINE bool whole(int count) const { return MatrixSource::whole(count) & !paged; }
+  TW_INLINE Index page_offset(const Row& /*row*/, int term, int i) const {
+    return ring_offset(term + i);
+  }
+  TW_INLINE void advance(int count) {
+    MatrixSource::advance(count);
+    position += count;
+  }
+};
+
+// A block of 8 KiB leaves registers for the next one, and LDS for several workgroups.
+template <class T, int Width>
+constexpr int kResidentRows = 8192 / (Width * kBytes<T>);
 
 }  // namespace tw::gpu

@@ -8,6 +8,7 @@
 //   has(row), offset()    for the current step: false for a row of zeros; what to add to `start`
 //   whole(count)          whether all of the step's `count` terms exist, in every row
 //   exists(row, term, i)  if not, whether the ith from that one does; the others are zero
+//   page_offset(row, term, i)   optional: if `paged`, what else to add there. No step is then whole
 //   term_stride           between the terms of a piece
 //   rows_adjacent()
 #pragma once
@@ -50,7 +51,10 @@ struct MatrixSource {
 template <class T, class Tile, class Source>
 class Stage {
  public:
-  TW_INLINE explicit Stage(const Source& source) {
+  TW_INLINE explicit Stage(const Source& source) { locate(source); }
+
+  // A kernel that calls this before each commit keeps no addresses in registers between steps.
+  TW_INLINE void locate(const Source& source) {
     const unsigned thread = fresh(thread_index()) % kThreads;
     TW_UNROLL for (int p = 0; p < kPieces; ++p) {
       const unsigned piece = (thread + p * kThreads) % kAllPieces;
@@ -76,6 +80,12 @@ class Stage {
       keep_order();  // Keeps this a branch, which most steps skip.
       TW_UNROLL for (int p = 0; p < kPieces; ++p) {
         const int term = static_cast<int>(fresh(places_[p].term));
+        if constexpr (requires { source.paged; }) {
+          if (source.paged) {
+            TW_UNROLL for (int i = 0; i < kLoads; ++i) from[p][i] +=
+                source.page_offset(rows_[p], term, i);
+          }
+        }
         TW_UNROLL for (int i = 0; i < kLoads; ++i) {
           from[p][i] = or_zeros(source.exists(rows_[p], term, i), from[p][i]);
         }

@@ -110,6 +110,13 @@ class Sums {
     TW_UNROLL for (int i = 0; i < kTiles; ++i) tiles_[i][j] = change(tiles_[i][j]);
   }
 
+  // Or the compiler may move the multiplies past a branch, and hold their operands until then.
+  TW_INLINE void finish_here() {
+    TW_UNROLL for (int j = 0; j < kColumns; ++j) {
+      TW_UNROLL for (int i = 0; i < kTiles; ++i) tiles_[i][j] = fresh(tiles_[i][j]);
+    }
+  }
+
   // For a loop that is not unrolled. Registers cannot be indexed, so this branches to the run.
   TW_INLINE void copy_run(int run, int j, float (&values)[kRun]) const {
     const unsigned chosen = 1U << (j * kRuns + run);

@@ -1,0 +1,52 @@
+// What attention's problems share: the axes of their tensors, and the checks of offsets, lengths
+// and page numbers.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "core/sequences.h"
+#include "core/tensor.h"
+
+namespace tw {
+
+class FieldReader;
+class FieldWriter;
+
+// A tensor of tokens is [batch, sequence, heads, width] or, packed, [tokens, heads, width].
+void require_tokens(const Tensor& tensor, bool packed, std::string_view what);
+// The size of an axis counted from the last, which is 1.
+inline Index size_from_end(const Tensor& tensor, Index axis) { return tensor.sizes.end()[-axis]; }
+
+// `axes` has a letter for each of the tensor's last axes: Sequence, Head, Row, Column, or Width for
+// the columns of a head. Letters that it has no axis for are skipped.
+Heads as_heads(const Tensor& tensor, std::string_view axes);
+Heads as_heads(const std::optional<Tensor>& tensor, std::string_view axes);
+// Gives each its slot's data.
+void give_data(std::span<Heads* const> by_slot, const Buffers& buffers);
+
+void normalize_floats(std::optional<Tensor>& tensor, std::string_view what);
+// A size of -1 is any.
+void normalize_integers(std::optional<Tensor>& tensor, const Sizes& sizes, std::string_view what);
+Index count_sequences(const Tensor& offsets, std::string_view what);
+
+// These read host memory, and throw an Error that names the faulty element.
+void check_offsets(const Heads& offsets, Index sequences, Index rows, Index longest,
+                   std::string_view what);
+void check_length(const Sequences& sequences, Index sequence, Index added, Index room);
+void check_pages(const Sequences& sequences, Index sequence, const Interval& keys);
+
+// A contiguous tensor, unless the line gives its strides.
+Tensor read_tensor(FieldReader& fields, std::string_view name, DType dtype, const Sizes& sizes);
+// The same if the line has the field `name`, whose value is a type, or `on` for the usual one.
+std::optional<Tensor> read_optional(FieldReader& fields, std::string_view name, DType usual,
+                                    const Sizes& sizes);
+// The type is i32, unless the field `name` gives another.
+Tensor read_integers(FieldReader& fields, std::string_view name, const Sizes& sizes);
+Tensor read_offsets(FieldReader& fields, std::string_view name, Index sequences);
+void write_integers(FieldWriter& line, std::string_view name, const std::optional<Tensor>& tensor);
+void write_optional(FieldWriter& line, std::string_view name, const std::optional<Tensor>& tensor);
+void write_strides(FieldWriter& line, const Operands& operands);
+
+}  // namespace tw
