@@ -1,15 +1,20 @@
 """Fast convolution, attention and matrix products, on PyTorch tensors and NumPy arrays."""
 
-from ._attention import attention, scaled_dot_product_attention
+from ._append import append_kv
+from ._attention import attention, attention_paged, attention_varlen, merge_attention
 from ._conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from ._matmul import linear, matmul
 from ._native import version as _version
+from ._sdpa import scaled_dot_product_attention
 from ._state import options, trace
 
 __version__ = _version()
 
 __all__ = [
+    "append_kv",
     "attention",
+    "attention_paged",
+    "attention_varlen",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -18,6 +23,7 @@ __all__ = [
     "conv_transpose3d",
     "linear",
     "matmul",
+    "merge_attention",
     "options",
     "scaled_dot_product_attention",
     "trace",

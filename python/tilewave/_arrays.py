@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Protocol, TypeVar
 
-from ._layout import ITEM_BYTES, Layout
+from ._layout import Layout
 
 Array = TypeVar("Array")
 
@@ -17,8 +17,17 @@ _madvise = ctypes.CDLL(None).madvise
 
 
 class ArrayKind(Protocol):
+    library: Any
+    array_type: type[Any]
+
     def accept(self, array: Any, name: str) -> Any:
         """Raises unless the array can be used. Returns it, or a copy if no strides describe it."""
+
+    def will_write(self, array: Any, name: str) -> None:
+        """Raises unless the array can be changed in place."""
+
+    def seed(self, value: int | None, like: Any) -> Any:
+        """An int64 array on `like`'s device. With no value, the library's generator draws one."""
 
     def signature(self, array: Any) -> Hashable:
         """Equal for arrays of equal layout and device, and quicker to get."""
@@ -30,7 +39,7 @@ class ArrayKind(Protocol):
     def gpu(self, array: Any) -> int | None:
         """The number of the GPU that holds it."""
 
-    def needs_gradient(self, arrays: Sequence[Any]) -> bool: ...
+    def needs_gradient(self, arrays: Iterable[Any]) -> bool: ...
 
     def allows_tf32(self, array: Any, operation: str) -> bool:
         """Whether the array's own library would let this operation round it to TF32."""
@@ -40,12 +49,6 @@ class ArrayKind(Protocol):
 
     def allocator(self, layout: Layout, like: Any) -> Callable[[Any], Any]:
         """Makes dense arrays on its argument's device, which is `like`'s."""
-
-
-def _supported(dtype: str, name: str) -> str:
-    if dtype not in ITEM_BYTES:
-        raise TypeError(f"{name}: dtype is {dtype}, but must be float32, float16 or bfloat16")
-    return dtype
 
 
 def _wrong_kind(array: Any, name: str, expected: str) -> TypeError:
@@ -64,23 +67,37 @@ def _on_huge_pages(tensor: Any) -> Any:
 
 class TorchTensors:
     def __init__(self, torch: Any) -> None:
-        self._torch = torch
+        self.library, self.array_type = torch, torch.Tensor
         self._forward_ad = torch.autograd.forward_ad
 
-    def accept(self, array: Any, name: str) -> Any:
-        torch = self._torch
+    def _require_dense(self, array: Any, name: str) -> None:
+        torch = self.library
         if not isinstance(array, torch.Tensor):
             raise _wrong_kind(array, name, "a PyTorch tensor, as the first argument is")
         if not (array.is_cpu or array.is_cuda):
             raise ValueError(f"{name}: is on {array.device}, but must be on cpu or cuda")
         if array.layout is not torch.strided or array.is_nested:
             raise TypeError(f"{name}: is sparse or nested, but must be a dense tensor")
-        if (array.requires_grad and torch.is_grad_enabled()) or self._has_tangent(array):
+
+    def accept(self, array: Any, name: str) -> Any:
+        self._require_dense(array, name)
+        if (array.requires_grad and self.library.is_grad_enabled()) or self._has_tangent(array):
             raise NotImplementedError(
                 f"{name}: requires a gradient, but this operation has no backward pass; "
                 "call it under torch.no_grad(), or detach the tensor"
             )
         return array.resolve_neg() if array.is_neg() else array
+
+    def will_write(self, array: Any, name: str) -> None:
+        if self.accept(array, name) is not array:
+            raise ValueError(f"{name}: is a negated view, which cannot be written")
+        # A backward pass that saved the tensor can then tell that it has changed.
+        if not array.is_inference():
+            self.library.autograd.graph.increment_version(array)
+
+    def seed(self, value: int | None, like: Any) -> Any:
+        seed = like.new_empty(1, dtype=self.library.int64)
+        return seed.random_() if value is None else seed.fill_(value)
 
     def _has_tangent(self, tensor: Any) -> bool:
         in_forward_mode = getattr(self._forward_ad, "_current_level", 0) >= 0
@@ -90,8 +107,8 @@ class TorchTensors:
         return array.dtype, array.shape, array.stride(), array.get_device()
 
     def layout(self, array: Any, name: str) -> Layout:
-        dtype = _supported(str(array.dtype).removeprefix("torch."), name)
-        return Layout(dtype, tuple(array.shape), array.stride())
+        self._require_dense(array, name)
+        return Layout(str(array.dtype).removeprefix("torch."), tuple(array.shape), array.stride())
 
     def pointer(self, array: Any) -> int:
         address: int = array.data_ptr()
@@ -100,15 +117,15 @@ class TorchTensors:
     def gpu(self, array: Any) -> int | None:
         return None if array.is_cpu else int(array.get_device())
 
-    def needs_gradient(self, arrays: Sequence[Any]) -> bool:
-        return bool(self._torch.is_grad_enabled()) and any(
+    def needs_gradient(self, arrays: Iterable[Any]) -> bool:
+        return bool(self.library.is_grad_enabled()) and any(
             getattr(array, "requires_grad", False) for array in arrays
         )
 
     def allows_tf32(self, array: Any, operation: str) -> bool:
-        if array.is_cpu or array.dtype is not self._torch.float32:
+        if array.is_cpu or array.dtype is not self.library.float32:
             return False
-        backends = self._torch.backends
+        backends = self.library.backends
         older = backends.cudnn if operation == "conv" else backends.cuda.matmul
         # From PyTorch 2.9, reading allow_tf32 raises an error once fp32_precision has been set.
         newer = getattr(older, "conv", None) if operation == "conv" else older
@@ -116,11 +133,11 @@ class TorchTensors:
         return bool(older.allow_tf32 if precision is None else precision == "tf32")
 
     def stream(self, gpu: int) -> int:
-        handle: int = self._torch.cuda.current_stream(gpu).cuda_stream
+        handle: int = self.library.cuda.current_stream(gpu).cuda_stream
         return handle
 
     def allocator(self, layout: Layout, like: Any) -> Callable[[Any], Any]:
-        sizes, strides, dtype = layout.sizes, layout.strides, getattr(self._torch, layout.dtype)
+        sizes, strides, dtype = layout.sizes, layout.strides, getattr(self.library, layout.dtype)
 
         def allocate(beside: Any) -> Any:
             return beside.new_empty_strided(sizes, strides, dtype=dtype)
@@ -132,10 +149,10 @@ class TorchTensors:
 
 class NumpyArrays:
     def __init__(self, numpy: Any) -> None:
-        self._numpy = numpy
+        self.library, self.array_type = numpy, numpy.ndarray
 
     def accept(self, array: Any, name: str) -> Any:
-        if not isinstance(array, self._numpy.ndarray):
+        if not isinstance(array, self.library.ndarray):
             raise _wrong_kind(array, name, "a NumPy array, as the first argument is")
         # A field of a structured array may have strides that are not whole elements.
         whole = array.flags.forc or not any(step % array.itemsize for step in array.strides)
@@ -143,12 +160,22 @@ class NumpyArrays:
             return array
         return array.astype(array.dtype.newbyteorder("="))
 
+    def will_write(self, array: Any, name: str) -> None:
+        if self.accept(array, name) is not array or not array.flags.writeable:
+            raise ValueError(f"{name}: must be writable, with native byte order and whole strides")
+
+    def seed(self, value: int | None, like: Any) -> Any:
+        if value is None:
+            return self.library.random.randint(2**63, size=1, dtype="int64")
+        return self.library.array([value], dtype="int64")
+
     def signature(self, array: Any) -> Hashable:
         return array.dtype, array.shape, array.strides
 
     def layout(self, array: Any, name: str) -> Layout:
-        dtype = _supported(array.dtype.name, name)
-        return Layout(dtype, array.shape, tuple(step // array.itemsize for step in array.strides))
+        array = self.accept(array, name)
+        strides = tuple(step // array.itemsize for step in array.strides)
+        return Layout(array.dtype.name, array.shape, strides)
 
     def pointer(self, array: Any) -> int:
         address: int = array.ctypes.data
@@ -157,7 +184,7 @@ class NumpyArrays:
     def gpu(self, array: Any) -> None:
         return None
 
-    def needs_gradient(self, arrays: Sequence[Any]) -> bool:
+    def needs_gradient(self, arrays: Iterable[Any]) -> bool:
         return False
 
     def allows_tf32(self, array: Any, operation: str) -> bool:
@@ -167,9 +194,9 @@ class NumpyArrays:
         return 0
 
     def allocator(self, layout: Layout, like: Any) -> Callable[[Any], Any]:
-        dtype = self._numpy.dtype("float32") if layout.dtype == "float32" else like.dtype
+        dtype = self.library.dtype("float32") if layout.dtype == "float32" else like.dtype
         strides = tuple(step * dtype.itemsize for step in layout.strides)
-        return lambda _: self._numpy.ndarray(layout.sizes, dtype, strides=strides)
+        return lambda _: self.library.ndarray(layout.sizes, dtype, strides=strides)
 
 
 _kinds: dict[type, ArrayKind] = {}

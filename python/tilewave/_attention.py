@@ -1,48 +1,111 @@
-"""Attention, in Tilewave's own form and in PyTorch's."""
+"""Attention on batches, packed sequences and pages, and the merger of its results."""
 
 from __future__ import annotations
 
-import itertools
+import operator
+from collections.abc import Sequence
 from typing import Any
 
-from ._arrays import Array
-from ._dispatch import Problem, dispatch
-from ._layout import ITEM_BYTES, Layout, Sizes, require_one_float_type
-from ._native import ATTENTION
-
-_ALIGNMENTS = {"bottom_right": 0, "top_left": 1}
-
-
-def _scale(scale: Any) -> float | None:
-    if scale is not None and not hasattr(scale, "__float__"):
-        raise TypeError(f"scale: {scale!r} is not a number")
-    return None if scale is None else float(scale)
+from . import _attention_problem as passes
+from . import _merge_problem as merge_passes
+from ._arrays import Array, kind_of
+from ._attention_problem import ALIGNMENTS, Options
+from ._layout import Sizes
 
 
-def _refuse(**options: object) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise NotImplementedError(f"{name}: this version of Tilewave does not support it")
+def real(value: Any, name: str) -> float:
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"{name}: {value!r} is not a number")
+    return float(value)
 
 
-def _describe_attention(
-    q: Layout,
-    k: Layout,
-    v: Layout,
-    bias: Layout | None,
-    causal: bool,
-    align: str,
-    scale: float | None,
-    return_lse: bool,
-) -> Problem:
-    require_one_float_type(q=q, k=k, v=v)
-    fields: dict[str, Any] = {"q": q, "k": k, "v": v, "bias": bias, "scale": scale}
-    fields |= {"causal": causal, "align": _ALIGNMENTS[align]}
-    batch, queries, heads, width = ATTENTION.output_sizes(fields, 4)
-    outputs = {"output": Layout.dense(q.dtype, (batch, queries, heads, width))}
-    if return_lse:
-        outputs["lse"] = Layout.dense("float32", (batch, heads, queries))
-    return Problem(fields | outputs, list(outputs.values()))
+def _whole(value: Any, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name}: {value!r} is not a whole number") from None
+
+
+def _window(window: Any) -> tuple[Sizes | None, Sizes | None]:
+    if not isinstance(window, Sequence) or len(window) != 2:
+        raise TypeError(f"window: {window!r} is not a pair, (left, right)")
+    left, right = (None if side is None else (_whole(side, "window"),) for side in window)
+    if any(side and side[0] < 0 for side in (left, right)):
+        raise ValueError(f"window: {window!r} has a negative side; None leaves a side unbounded")
+    return left, right
+
+
+def _seed(seed: Any) -> int | None:
+    if seed is None:
+        return None
+    if not -(2**63) <= (value := _whole(seed, "seed")) < 2**64:
+        raise ValueError(f"seed: {value} does not fit in 64 bits")
+    return (value + 2**63) % 2**64 - 2**63
+
+
+def attend(
+    arrays: dict[str, Any],
+    options: Options,
+    seed: int | None = None,
+    return_lse: bool = False,
+    order: Sizes | None = None,
+) -> Any:
+    kind = kind_of(arrays["q"], "q")
+    if options.dropout_p > 0:
+        arrays["seed"] = kind.seed(_seed(seed), arrays["q"])
+    if kind.needs_gradient(arrays.values()) and "block_table" not in arrays:
+        from . import _attention_autograd
+
+        outputs = _attention_autograd.attend(arrays, options, order)
+    else:
+        outputs = passes.forward(arrays, options, bool(return_lse), order)
+    return tuple(outputs) if return_lse else outputs[0]
+
+
+def _attend_with_options(
+    arrays: dict[str, Any],
+    longest: tuple[int, int] = (0, 0),
+    /,
+    *,
+    bias: Any = None,
+    causal: bool = False,
+    window: Any = None,
+    align: str = "bottom_right",
+    sink_tokens: int = 0,
+    sink_logits: Any = None,
+    softcap: float | None = None,
+    alibi_slopes: Any = None,
+    dropout_p: float = 0.0,
+    seed: int | None = None,
+    scale: float | None = None,
+    kv_lengths: Any = None,
+    k_scale: Any = None,
+    v_scale: Any = None,
+    return_lse: bool = False,
+    **unknown: Any,
+) -> Any:
+    if unknown:
+        raise TypeError(f"{next(iter(unknown))}: is not an option of attention")
+    if not (k_scale is v_scale is None):
+        name = "v_scale" if k_scale is None else "k_scale"
+        raise NotImplementedError(f"{name}: this version of Tilewave does not support it")
+    if not isinstance(align, str) or align not in ALIGNMENTS:
+        raise ValueError(f"align: {align!r} is neither 'bottom_right' nor 'top_left'")
+    if not (bias is sink_logits is alibi_slopes is kv_lengths is None):
+        more = {"bias": bias, "sink_logits": sink_logits}
+        more |= {"alibi_slopes": alibi_slopes, "kv_lengths": kv_lengths}
+        arrays |= {name: array for name, array in more.items() if array is not None}
+    options = Options(
+        bool(causal),
+        ALIGNMENTS[align],
+        None if scale is None else real(scale, "scale"),
+        real(dropout_p, "dropout_p") if dropout_p else 0.0,
+        real(softcap, "softcap") if softcap else 0.0,
+        *((None, None) if window is None else _window(window)),
+        _whole(sink_tokens, "sink_tokens") if sink_tokens else 0,
+        *longest,
+    )
+    return attend(arrays, options, seed, return_lse)
 
 
 def attention(
@@ -69,114 +132,103 @@ def attention(
     """softmax(scale * q @ k.T + bias) @ v, on [batch, sequence, heads, width] arrays.
 
     k and v may have fewer heads than q, and v another width. `bias` broadcasts to [B, H, Sq, Sk];
-    a boolean one is true where a key is visible. `align` says which corner of the scores the
-    causal diagonal runs through. With `return_lse`, the result is (output, float32 [B, H, Sq]).
-    A query that sees no key gives zeros, and an LSE of -inf.
-
-    Windows, sinks, soft-cap, ALiBi, dropout, kv_lengths and cache scales raise
-    NotImplementedError.
+    a boolean one is true where a key is visible. `window` counts the keys on each side of the
+    diagonal, and `align` says which corner of the scores that runs through. With `return_lse`, the
+    result is (output, float32 [B, H, Sq]). A query that sees no key gives zeros, and an LSE of
+    -inf. q, k, v, `bias` and `sink_logits` have gradients. docs/attention.md defines each option.
     """
-    del seed  # Only dropout draws random numbers.
-    if sink_tokens or dropout_p or softcap:
-        _refuse(sink_tokens=sink_tokens or None, dropout_p=dropout_p or None, softcap=softcap)
-    if not (window is sink_logits is alibi_slopes is kv_lengths is k_scale is v_scale is None):
-        _refuse(window=window, sink_logits=sink_logits, alibi_slopes=alibi_slopes)
-        _refuse(kv_lengths=kv_lengths, k_scale=k_scale, v_scale=v_scale)
-    if not isinstance(align, str) or align not in _ALIGNMENTS:
-        raise ValueError(f"align: {align!r} is neither 'bottom_right' nor 'top_left'")
-    options = (bool(causal), align, _scale(scale), bool(return_lse))
-    outputs = dispatch(
-        ATTENTION, _describe_attention, ("q", "k", "v", "bias"), (q, k, v, bias), *options
+    return _attend_with_options(
+        {"q": q, "k": k, "v": v},
+        bias=bias,
+        causal=causal,
+        window=window,
+        align=align,
+        sink_tokens=sink_tokens,
+        sink_logits=sink_logits,
+        softcap=softcap,
+        alibi_slopes=alibi_slopes,
+        dropout_p=dropout_p,
+        seed=seed,
+        scale=scale,
+        kv_lengths=kv_lengths,
+        k_scale=k_scale,
+        v_scale=v_scale,
+        return_lse=return_lse,
     )
-    return tuple(outputs) if return_lse else outputs[0]
 
 
-def _leading_sizes(layouts: list[Layout], enable_gqa: bool) -> tuple[Sizes, int]:
-    """The output's batch and head axes, and the number of key heads."""
-    query, key, value = leading = [layout.sizes[:-2] for layout in layouts]
-    kv_heads = max(key[-1], value[-1]) if min(key[-1], value[-1]) else 0
-    if enable_gqa:
-        leading = [query, (*key[:-1], 1), (*value[:-1], 1)]
-    sizes = tuple(next((n for n in axis if n != 1), 1) for axis in zip(*leading, strict=True))
-    if not enable_gqa and kv_heads not in (1, sizes[-1]):
-        raise ValueError(f"key: its {kv_heads} heads differ from query's; set enable_gqa=True")
-    return sizes, kv_heads
+def attention_varlen(
+    q: Array,
+    k: Array,
+    v: Array,
+    cu_seqlens_q: Array,
+    cu_seqlens_k: Array,
+    *,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    **options: Any,
+) -> Any:
+    """`attention` on sequences that are packed end to end, in [tokens, heads, width] arrays.
 
-
-def _describe_sdpa(
-    query: Layout,
-    key: Layout,
-    value: Layout,
-    mask: Layout | None,
-    causal: bool,
-    scale: float | None,
-    enable_gqa: bool,
-) -> Problem:
-    require_one_float_type(query=query, key=key, value=value)
-    named = {"query": query, "key": key, "value": value}
-    result_rank = max(layout.rank for layout in named.values())
-    rank = max(result_rank, 4)
-    for name, layout in named.items():
-        if layout.rank < 2:
-            raise ValueError(f"{name}: has {layout.rank} axes, but needs at least 2")
-        named[name] = layout.broadcast((1,) * (rank - layout.rank) + layout.sizes, name)
-    if key.sizes[-1] != query.sizes[-1]:
-        raise ValueError(f"key: head width is {key.sizes[-1]}, but query's is {query.sizes[-1]}")
-    if value.sizes[-2] != key.sizes[-2]:
-        raise ValueError(f"value: length is {value.sizes[-2]}, but key's is {key.sizes[-2]}")
-
-    leading, kv_heads = _leading_sizes(list(named.values()), enable_gqa)
-    q = named["query"].broadcast((*leading, *query.sizes[-2:]), "query")
-    k = named["key"].broadcast((*leading[:-1], kv_heads, *key.sizes[-2:]), "key")
-    v = named["value"].broadcast((*leading[:-1], kv_heads, *value.sizes[-2:]), "value")
-    bias = mask and mask.broadcast((*q.sizes[:-1], key.sizes[-2]), "attn_mask")
-
-    # PyTorch's fused kernel lays the output out as the query is; its fallback makes it contiguous.
-    fused = result_rank == 4 and q.sizes == query.sizes and value.sizes[-1] == query.sizes[-1]
-    fused = fused and all(layout.strides[-1] == 1 for layout in (query, key, value))
-    order = (
-        sorted(range(4), key=lambda axis: -abs(query.strides[axis]))
-        if fused and all(query.strides)
-        else None
+    Sequence n is rows cu_seqlens[n] up to cu_seqlens[n + 1]. The LSE is [heads, tokens].
+    """
+    arrays = {"q": q, "k": k, "v": v, "cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
+    longest = (
+        0 if max_seqlen_q is None else _whole(max_seqlen_q, "max_seqlen_q"),
+        0 if max_seqlen_k is None else _whole(max_seqlen_k, "max_seqlen_k"),
     )
-    output = Layout.dense(q.dtype, (*q.sizes[:-1], value.sizes[-1]), order)
-
-    fields: dict[str, Any] = {"scale": scale, "causal": causal, "align": _ALIGNMENTS["top_left"]}
-    for name, layout in {"q": q, "k": k, "v": v, "output": output}.items():
-        fields[name] = layout.axes(-4, -2, -3, -1)
-    fields["bias"] = bias and bias.axes(-4, -3, -2, -1)
-    result = output.axes(*range(rank - result_rank, rank))
-    if rank == 4:
-        return Problem(fields, [result])
-    slices = [
-        [_byte_offset(layout, index) for layout in (q, k, v, bias, output)]
-        for index in itertools.product(*map(range, leading[:-2]))
-    ]
-    return Problem(fields, [result], slices)
+    return _attend_with_options(arrays, longest, **options)
 
 
-def _byte_offset(layout: Layout | None, index: Sizes) -> int:
-    if layout is None:
-        return 0
-    return ITEM_BYTES[layout.dtype] * sum(i * layout.strides[axis] for axis, i in enumerate(index))
+def attention_paged(
+    q: Array,
+    k_pages: Array,
+    v_pages: Array,
+    block_table: Array,
+    kv_lengths: Array,
+    *,
+    cu_seqlens_q: Array | None = None,
+    **options: Any,
+) -> Any:
+    """`attention` on a cache of [pages, page size, Hkv, D] arrays. It has no backward pass.
+
+    Key t of sequence n is in page block_table[n, t // page size]. `kv_lengths` includes the new
+    tokens. q is [batch, sequence, heads, width] or, with `cu_seqlens_q`, packed.
+    """
+    arrays = {"q": q, "k": k_pages, "v": v_pages}
+    arrays |= {"block_table": block_table, "kv_lengths": kv_lengths}
+    if cu_seqlens_q is not None:
+        arrays["cu_seqlens_q"] = cu_seqlens_q
+    return _attend_with_options(arrays, **options)
 
 
-def scaled_dot_product_attention(
-    query: Array,
-    key: Array,
-    value: Array,
-    attn_mask: Array | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Array:
-    """As torch.nn.functional.scaled_dot_product_attention, without dropout."""
-    if dropout_p:
-        _refuse(dropout_p=dropout_p)
-    names = ("query", "key", "value", "attn_mask")
-    options = (bool(is_causal), _scale(scale), bool(enable_gqa))
-    output: Array = dispatch(
-        ATTENTION, _describe_sdpa, names, (query, key, value, attn_mask), *options
-    )[0]
-    return output
+def _stacked(parts: Any, name: str) -> Any:
+    if not isinstance(parts, list | tuple):
+        return parts
+    if not parts:
+        raise ValueError(f"{name}: is empty, but needs at least one part")
+    kind, first = kind_of(parts[0], name), parts[0]
+    for i, part in enumerate(parts):
+        if not isinstance(part, kind.array_type) or part.dtype != first.dtype:
+            raise TypeError(f"{name}: part {i} is not an array of the first one's kind and dtype")
+        if part.shape != first.shape or kind.gpu(part) != kind.gpu(first):
+            raise ValueError(f"{name}: part {i} differs from the first in shape or device")
+    return kind.library.stack(parts)
+
+
+def merge_attention(
+    outs: Sequence[Array] | Array, lses: Sequence[Array] | Array
+) -> tuple[Array, Array]:
+    """The (output, LSE) over all keys, from those over disjoint sets of them.
+
+    Each argument is a list, or an array with the parts along its first axis. A part whose LSE is
+    -inf is left out. Give `sink_logits` to one part only.
+    """
+    arrays = _stacked(outs, "outs"), _stacked(lses, "lses")
+    if kind_of(arrays[0], "outs").needs_gradient(arrays):
+        from . import _attention_autograd
+
+        output, lse = _attention_autograd.merge(*arrays)
+    else:
+        output, lse = merge_passes.forward(*arrays)
+    return output, lse

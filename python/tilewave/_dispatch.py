@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,12 +54,12 @@ def dispatch(
     operation: Operation,
     describe: Callable[..., Problem],
     names: Sequence[str],
-    arrays: Sequence[Any],
+    arrays: Iterable[Any],
     *options: Hashable,
     optional: int = 1,
 ) -> list[Any]:
     """Runs `describe(*layouts, *options)` on the arrays. The last `optional` may be None."""
-    kind = kind_of(arrays[0], names[0])
+    kind = kind_of(next(iter(arrays)), names[0])
     given = [a if a is None else kind.accept(a, n) for a, n in zip(arrays, names, strict=True)]
     context = current_context(kind.allows_tf32(given[0], operation.name))
 

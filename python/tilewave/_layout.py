@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 Sizes = tuple[int, ...]
 
 ITEM_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "bool": 1}
+FLOATS = ("float32", "float16", "bfloat16")
+INTEGERS = ("int32", "int64")
 
 
 @dataclass(frozen=True)
@@ -67,10 +69,15 @@ class Layout:
         return replace(self, sizes=sizes, strides=(*[0] * added, *strides))
 
 
+def require_dtype(layout: Layout | None, allowed: Sequence[str], name: str) -> None:
+    if layout is not None and layout.dtype not in allowed:
+        choices = " or ".join(filter(None, (", ".join(allowed[:-1]), allowed[-1])))
+        raise TypeError(f"{name}: dtype is {layout.dtype}, but must be {choices}")
+
+
 def require_one_float_type(**layouts: Layout | None) -> None:
     (first_name, first), *others = ((name, x) for name, x in layouts.items() if x is not None)
-    if first.dtype == "bool":
-        raise TypeError(f"{first_name}: dtype is bool, but must be float32, float16 or bfloat16")
+    require_dtype(first, FLOATS, first_name)
     for name, layout in others:
         if layout.dtype != first.dtype:
             raise TypeError(f"{name}: dtype is {layout.dtype}, but {first_name}'s is {first.dtype}")

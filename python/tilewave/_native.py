@@ -11,9 +11,10 @@ from typing import Any
 
 from ._layout import Layout, Sizes
 
-_DTYPES = {"float32": 0, "float16": 1, "bfloat16": 2, "bool": 3}
+_DTYPES = {"float32": 0, "float16": 1, "bfloat16": 2, "bool": 3, "int32": 4, "int64": 5}
 _ERRORS: dict[int, type[Exception]] = {1: ValueError, 2: ValueError, 3: MemoryError}
 _MAX_RANK = 64
+BACKWARD = 3
 
 
 def _struct(**fields: Any) -> Any:
@@ -82,7 +83,7 @@ def _marshal(value: Layout | Sizes | float | None, name: str, gpu: int | None) -
     if isinstance(value, tuple):
         return _int64s(value, name)
     if isinstance(value, float):
-        return ctypes.pointer(c_double(value))
+        return ctypes.pointer(c_double(value)) if name == "scale" else value
     return None if value is None else _int64(value, name)
 
 
@@ -118,7 +119,6 @@ class Operation:
             f"tw_{name}_run", c_int32, c_void_p, POINTER(self.data), c_void_p, c_void_p
         )
         self.plan = _function(f"tw_{name}_plan", c_int32, c_void_p, c_void_p, c_void_p)
-        self._output_sizes = _function(f"tw_{name}_output_sizes", c_int32, c_void_p, _Int64s)
 
     def problem(self, fields: dict[str, Any], gpu: int | None = None) -> Any:
         values = {name: _marshal(value, name, gpu) for name, value in fields.items()}
@@ -126,7 +126,8 @@ class Operation:
 
     def output_sizes(self, fields: dict[str, Any], rank: int) -> Sizes:
         sizes = (c_int64 * _MAX_RANK)()
-        _check(self._output_sizes(byref(self.problem(fields)), sizes))
+        find = _function(f"tw_{self.name}_output_sizes", c_int32, c_void_p, _Int64s)
+        _check(find(byref(self.problem(fields)), sizes))
         return tuple(sizes[:rank])
 
 
@@ -176,10 +177,37 @@ CONV = Operation(
     accumulate=c_int32,
 )
 MATMUL = Operation("matmul", ("a", "b", "bias", "output"))
+
+_SEQUENCES = ("cu_seqlens_q", "cu_seqlens_k", "kv_lengths", "block_table")
+_MORE_INPUTS = ("sink_logits", "alibi_slopes", *_SEQUENCES)
+_GRADIENTS = tuple(f"{name}_gradient" for name in ("output", "lse", "q", "k", "v", "bias", "sink"))
 ATTENTION = Operation(
     "attention",
     ("q", "k", "v", "bias", "output", "lse"),
+    (*_MORE_INPUTS, "seed", *_GRADIENTS),
     scale=POINTER(c_double),
     causal=c_int32,
     align=c_int32,
+    **dict.fromkeys((*_MORE_INPUTS, *_GRADIENTS), POINTER(_Tensor)),
+    **dict.fromkeys(("window_left", "window_right"), _Int64s),
+    **dict.fromkeys(("sink_tokens", "max_seqlen_q", "max_seqlen_k"), c_int64),
+    softcap=c_double,
+    dropout_p=c_double,
+    direction=c_int32,
+    accumulate=c_int32,
+)
+MERGE_ATTENTION = Operation(
+    "merge_attention",
+    ("outs", "lses", "output", "lse", *_GRADIENTS[:2], "outs_gradient", "lses_gradient"),
+    direction=c_int32,
+    reserved=c_int32,
+)
+APPEND_KV = Operation(
+    "append_kv",
+    (
+        *("k", "v", "k_pages", "v_pages", "block_table", "kv_lengths", "cu_seqlens"),
+        *("rotary_cos", "rotary_sin", "q", "rotated_q"),
+    ),
+    rotary_interleaved=c_int32,
+    reserved=c_int32,
 )

@@ -1,0 +1,67 @@
+"""Writing into a cache of keys and values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ._arrays import Array, kind_of
+from ._dispatch import Problem, dispatch
+from ._layout import FLOATS, INTEGERS, require_dtype, require_one_float_type
+from ._native import APPEND_KV
+
+_MAIN = ("k", "v", "k_pages", "v_pages")
+_NAMES = (*_MAIN, "kv_lengths", "block_table", "cu_seqlens", "rotary_cos", "rotary_sin", "q")
+
+
+def _describe(*arguments: Any) -> Problem:
+    *layouts, interleaved = arguments
+    fields = dict(zip(_NAMES, layouts, strict=True))
+    require_one_float_type(**{name: fields[name] for name in (*_MAIN, "q")})
+    for name in ("kv_lengths", "block_table", "cu_seqlens"):
+        require_dtype(fields[name], INTEGERS, name)
+    for name in ("rotary_cos", "rotary_sin"):
+        require_dtype(fields[name], FLOATS, name)
+    outputs = {"rotated_q": fields["q"].packed()} if fields["q"] else {}
+    fields |= outputs | {"rotary_interleaved": interleaved}
+    return Problem(fields, list(outputs.values()), data_names=(*_NAMES, *outputs))
+
+
+def append_kv(
+    k: Array,
+    v: Array,
+    k_pages: Array,
+    v_pages: Array,
+    block_table: Array | None,
+    kv_lengths: Array,
+    *,
+    cu_seqlens: Array | None = None,
+    q: Array | None = None,
+    rotary_cos: Array | None = None,
+    rotary_sin: Array | None = None,
+    rotary_interleaved: bool = False,
+) -> Array | None:
+    """Writes new tokens' k and v into the pages, after each sequence's `kv_lengths` keys.
+
+    k and v are [batch, sequence, Hkv, D] or, with `cu_seqlens`, packed. With no block table,
+    sequence n has page n. `kv_lengths` is only read: add the new tokens to it afterwards.
+
+    Rotary tables are [positions, R], and turn the first 2 R columns of k: in pairs (i, i + R), or
+    (2 i, 2 i + 1) if interleaved. If q is given, the result is q turned in the same way.
+    """
+    kind = kind_of(k, "k")
+    kind.will_write(k_pages, "k_pages")
+    kind.will_write(v_pages, "v_pages")
+    arrays = (
+        k,
+        v,
+        k_pages,
+        v_pages,
+        kv_lengths,
+        block_table,
+        cu_seqlens,
+        rotary_cos,
+        rotary_sin,
+        q,
+    )
+    outputs = dispatch(APPEND_KV, _describe, _NAMES, arrays, bool(rotary_interleaved), optional=5)
+    return outputs[0] if outputs else None

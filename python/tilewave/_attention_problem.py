@@ -1,0 +1,90 @@
+"""Attention's forward and backward passes, as calls of the library."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ._dispatch import Problem, dispatch
+from ._layout import FLOATS, INTEGERS, Layout, Sizes, require_dtype, require_one_float_type
+from ._native import ATTENTION, BACKWARD
+
+ALIGNMENTS = {"bottom_right": 0, "top_left": 1}
+
+# The inputs that have a gradient, and its field.
+GRADIENTS = {
+    "q": "q_gradient",
+    "k": "k_gradient",
+    "v": "v_gradient",
+    "bias": "bias_gradient",
+    "sink_logits": "sink_gradient",
+}
+_TYPES = {
+    "bias": (*FLOATS, "bool"),
+    "sink_logits": FLOATS,
+    "alibi_slopes": FLOATS,
+    **dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k", "kv_lengths", "block_table"), INTEGERS),
+}
+
+# By the names of the data struct's fields, and starting with q, k and v.
+Arrays = Mapping[str, Any]
+
+
+class Options(NamedTuple):
+    """As the problem struct has them."""
+
+    causal: bool = False
+    align: int = 0
+    scale: float | None = None
+    dropout_p: float = 0.0
+    softcap: float = 0.0
+    window_left: Sizes | None = None
+    window_right: Sizes | None = None
+    sink_tokens: int = 0
+    max_seqlen_q: int = 0
+    max_seqlen_k: int = 0
+
+
+def lse_sizes(output: Sizes) -> Sizes:
+    *batch, tokens, heads, _ = output
+    return (*batch, heads, tokens)
+
+
+def _fields(names: Sequence[str], layouts: Sequence[Layout], options: Options) -> dict[str, Any]:
+    named = dict(zip(names, layouts, strict=True))
+    named.pop("seed", None)
+    require_one_float_type(q=named["q"], k=named["k"], v=named["v"])
+    for name, allowed in _TYPES.items():
+        require_dtype(named.get(name), allowed, name)
+    return named | options._asdict()
+
+
+def _describe_forward(*arguments: Any) -> Problem:
+    *layouts, names, options, with_lse, order = arguments
+    fields = _fields(names, layouts, options)
+    sizes = ATTENTION.output_sizes(fields, fields["q"].rank)
+    outputs = {"output": Layout.dense(fields["q"].dtype, sizes, order)}
+    if with_lse:
+        outputs["lse"] = Layout.dense("float32", lse_sizes(sizes))
+    return Problem(fields | outputs, list(outputs.values()), data_names=(*names, *outputs))
+
+
+def _describe_backward(*arguments: Any) -> Problem:
+    *layouts, names, options, wanted = arguments
+    fields = _fields(names, layouts, options) | {"direction": BACKWARD}
+    outputs = {GRADIENTS[name]: fields[name].packed() for name in wanted}
+    return Problem(fields | outputs, list(outputs.values()), data_names=(*names, *outputs))
+
+
+def forward(arrays: Arrays, options: Options, with_lse: bool, order: Sizes | None) -> list[Any]:
+    """The output, with its axes in `order` in memory, and perhaps the LSE."""
+    names = tuple(arrays)
+    arguments = (names, options, with_lse, order)
+    return dispatch(ATTENTION, _describe_forward, names, arrays.values(), *arguments, optional=0)
+
+
+def backward(arrays: Arrays, options: Options, wanted: tuple[str, ...]) -> list[Any]:
+    """The gradients of the inputs named in `wanted`, which include q, k and v."""
+    names = tuple(arrays)
+    arguments = (names, options, wanted)
+    return dispatch(ATTENTION, _describe_backward, names, arrays.values(), *arguments, optional=0)
