@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,56 +9,25 @@ import torch
 from torch.nn import functional
 
 import tilewave as tw
-
-Call = Callable[[], Any]
-
-
-@dataclass(frozen=True)
-class Calls:
-    ours: dict[str, Call]  # By layout. Each must reach the target.
-    peer: list[Call]  # The peer gets the fastest of these.
-    bytes: int  # Of the inputs.
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    make: Callable[[Any], Calls]  # From a dtype.
-
-
-@dataclass(frozen=True)
-class Group:
-    name: str
-    target: float  # For the geometric mean of the peer's time over ours.
-    cases: list[Case]
-
-
-def _random(dtype: Any, *shapes: tuple[int, ...], seed: int = 0) -> list[Any]:
-    torch.manual_seed(seed)
-    return [torch.randn(shape).to(dtype) for shape in shapes]
-
-
-def _size(*tensors: Any) -> int:
-    return sum(tensor.nbytes for tensor in tensors)
-
-
-def _text(shape: tuple[int, ...]) -> str:
-    return "x".join(map(str, shape))
+from attention_cases import attention, decode, sliding_window, training
+from case import Call, Calls, Case, Group, random_tensors, shape_text, total_bytes
 
 
 def matmul(m: int, n: int, k: int) -> Case:
     def make(dtype: Any) -> Calls:
-        a, b = _random(dtype, (m, k), (k, n))
-        return Calls({"": partial(tw.matmul, a, b)}, [partial(torch.matmul, a, b)], _size(a, b))
+        a, b = random_tensors(dtype, (m, k), (k, n))
+        return Calls(
+            {"": partial(tw.matmul, a, b)}, [partial(torch.matmul, a, b)], total_bytes(a, b)
+        )
 
     return Case(f"matmul {m}x{n}x{k}", make)
 
 
 def linear(m: int, n: int, k: int) -> Case:
     def make(dtype: Any) -> Calls:
-        x, w = _random(dtype, (m, k), (n, k))
+        x, w = random_tensors(dtype, (m, k), (n, k))
         return Calls(
-            {"": partial(tw.linear, x, w)}, [partial(functional.linear, x, w)], _size(x, w)
+            {"": partial(tw.linear, x, w)}, [partial(functional.linear, x, w)], total_bytes(x, w)
         )
 
     return Case(f"linear {m}x{n}x{k}", make)
@@ -73,7 +40,7 @@ def _all_gradients(name: str, tensors: list[Any], options: dict[str, int]) -> tu
     filters = weight.shape[1] * options["groups"] if transposed else weight.shape[0]
     leaves = x, weight, torch.zeros(filters, dtype=x.dtype, requires_grad=True)
     output = getattr(tw, name)(*leaves, **options)
-    arriving = torch.empty_like(output).copy_(_random(x.dtype, output.shape, seed=1)[0])
+    arriving = torch.empty_like(output).copy_(random_tensors(x.dtype, output.shape, seed=1)[0])
     window = [[options[key]] * (x.ndim - 2) for key in ("stride", "padding", "dilation")]
     layer = [filters], *window, transposed, [0] * (x.ndim - 2), options["groups"]
     return (
@@ -106,38 +73,19 @@ def conv(
         return partial(ours, *tensors, **options), partial(peer, *tensors, **options)
 
     def make(dtype: Any) -> Calls:
-        first = _random(dtype, shape, (*channels, *[taps] * axes))
+        first = random_tensors(dtype, shape, (*channels, *[taps] * axes))
         last = [
             torch.empty(t.movedim(1, -1).shape, dtype=dtype).movedim(-1, 1).copy_(t) for t in first
         ]
         ours, peer = zip(both(first), both(last), strict=True)
         return Calls(
-            {"channels first": ours[0], "channels last": ours[1]}, list(peer), _size(*first)
+            {"channels first": ours[0], "channels last": ours[1]}, list(peer), total_bytes(*first)
         )
 
-    words = [f"{_text(shape)} to {filters}", _text((taps,) * axes)]
+    words = [f"{shape_text(shape)} to {filters}", shape_text((taps,) * axes)]
     words += [f"{k} {v}" for k, v in (("stride", stride), ("dilation", dilation)) if v > 1]
     flags = {"depthwise": depthwise, "transposed": transposed, "backward": backward}
     return Case(", ".join(words + [word for word, on in flags.items() if on]), make)
-
-
-def attention(shape: tuple[int, ...], causal: bool = False) -> Case:
-    def make(dtype: Any) -> Calls:
-        qkv = _random(dtype, shape, shape, shape)
-        views = [tensor.transpose(1, 2) for tensor in qkv]
-
-        def peer(tensors: list[Any]) -> Any:
-            q, k, v = tensors
-            output = functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
-            return output.transpose(1, 2)
-
-        return Calls(
-            {"": partial(tw.attention, *qkv, causal=causal)},
-            [partial(peer, views), partial(peer, [view.contiguous() for view in views])],
-            _size(*qkv),
-        )
-
-    return Case(f"{'causal ' if causal else ''}attention {_text(shape)}", make)
 
 
 def _both_ways(layers: list[partial[Case]]) -> list[Case]:
@@ -179,6 +127,9 @@ GROUPS = [
     Group("Depthwise backward", 4.0, [layer(backward=True) for layer in _DEPTHWISE_LAYERS]),
     Group("Attention forward", 1.2, [attention(shape) for shape in _ATTENTION_SHAPES]),
     Group("Causal forward", 1.8, [attention(shape, True) for shape in _ATTENTION_SHAPES[:3]]),
+    Group("Causal forward and backward", 1.8, [training((1, n, 8, 64)) for n in (512, 1024)]),
+    Group("Sliding window", 8.0, [sliding_window((1, 2048, 8, 64), 256)]),
+    Group("Decode", 3.5, [decode(8192, 32, 8, 128)]),
 ]
 
 # One layer at two volumes, which should run at the same rate and in the same workspace.
@@ -197,4 +148,6 @@ GPU_GROUPS = [
     Group("Depthwise", 0.6, _both_ways([partial(conv, (64, 96, 56, 56), 96, 7, depthwise=True)])),
     Group("Attention forward", 0.9, [attention(shape) for shape in _PREFILL_SHAPES]),
     Group("Causal forward", 0.9, [attention(shape, True) for shape in _PREFILL_SHAPES]),
+    Group("Causal forward and backward", 0.6, [training(shape) for shape in _PREFILL_SHAPES]),
+    Group("Decode", 0.9, [decode(8192, 32, 8, 128)]),
 ]

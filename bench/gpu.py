@@ -8,7 +8,8 @@ from contextlib import nullcontext
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from cases import GPU_GROUPS, Call, Case, Group
+from case import Call, Case, Group
+from cases import GPU_GROUPS
 from measure import alternate, median_ratio
 from tables import HALF_TYPES, check, label, row, table
 

@@ -11,7 +11,8 @@ from collections import defaultdict
 import torch
 
 import tilewave as tw
-from cases import GROUPS, TINY, VOLUMES, Call, Group
+from case import Call, Group
+from cases import GROUPS, TINY, VOLUMES
 from gpu import against_gpu_peer
 from measure import (
     SLOW_SECONDS,
@@ -23,6 +24,7 @@ from measure import (
     peak_loop,
     seconds,
 )
+from memory import attention_memory
 from tables import HALF_TYPES, check, label, row, table
 
 
@@ -155,7 +157,7 @@ def first_calls(groups: list[Group]) -> None:
 
 def main() -> None:
     parts = ["first-call", "one-thread", "all-threads", "16-bit", "16-bit-peer"]
-    parts += ["volume", "overhead", "gpu"]
+    parts += ["volume", "memory", "overhead", "gpu"]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--group", default="", help="only the groups whose name contains this")
     parser.add_argument("--part", action="append", choices=parts, help="only these tables")
@@ -177,6 +179,8 @@ def main() -> None:
         sixteen_bit(groups, arguments.seconds, with_peer="16-bit-peer" in chosen)
     if "volume" in chosen:
         volumes(arguments.seconds)
+    if "memory" in chosen:
+        attention_memory()
     if "overhead" in chosen:
         call_overhead()
     if "gpu" in chosen:

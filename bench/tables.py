@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import tilewave as tw
-from cases import Calls, Case
+from case import Calls, Case
 
 BOUNDS = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 6e-3}
 HALF_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16}
