@@ -71,7 +71,8 @@ def _describe_forward(*arguments: Any) -> Problem:
 
 def _describe_backward(*arguments: Any) -> Problem:
     *layouts, names, options, wanted = arguments
-    fields = _fields(names, layouts, options) | {"direction": BACKWARD}
+    fields = _fields(names, layouts, options)
+    fields["direction"] = BACKWARD
     outputs = {GRADIENTS[name]: fields[name].packed() for name in wanted}
     return Problem(fields | outputs, list(outputs.values()), data_names=(*names, *outputs))
 
