@@ -74,10 +74,14 @@ def decode(keys: int, heads: int, kv_heads: int, width: int) -> Case:
         cache = (1, keys, kv_heads, width)
         q, k, v = random_tensors(dtype, (1, 1, heads, width), cache, cache)
         table = torch.randperm(keys // _PAGE_SIZE)
-        k_pages, v_pages = (x.view(-1, _PAGE_SIZE, kv_heads, width)[table.argsort()] for x in (k, v))
+        k_pages, v_pages = (
+            x.view(-1, _PAGE_SIZE, kv_heads, width)[table.argsort()] for x in (k, v)
+        )
         ours: dict[str, Call] = {
             "contiguous": partial(tw.attention, q, k, v),
-            "paged": partial(tw.attention_paged, q, k_pages, v_pages, table[None], torch.tensor([keys])),
+            "paged": partial(
+                tw.attention_paged, q, k_pages, v_pages, table[None], torch.tensor([keys])
+            ),
         }
         return Calls(ours, _peers((q, k, v), enable_gqa=True), total_bytes(q, k, v))
 

@@ -53,9 +53,7 @@ class Attention {
       for (Index n = (seen.begin - all.begin) / block; !covered.block(n, block).empty(); ++n) {
         load_keys(covered.block(n, block));
         queue_upcoming(covered.block(n + 1, block));
-        for (Index row = 0; row < rows_; row += kTileColumns) {
-          with_strip_vectors(rows_ - row, [&](auto vectors) { attend<vectors>(zone, row); });
-        }
+        for (Index row = 0; row < rows_; row += kTileColumns) attend_strip(zone, strip(row));
       }
     }
     for (Index row = 0; row < rows_; row += kTileColumns) finish(row);
@@ -64,9 +62,12 @@ class Attention {
 
  private:
   Interval strip(Index row) const { return {row, min(row + kTileColumns, rows_)}; }
-  float* q_strip(Index row) const { return buffers_.rows + row * q_words_; }
+  static Index in_strips(Index row, Index words) {
+    return row / kTileColumns * kTileColumns * words + row % kTileColumns;
+  }
+  float* q_strip(Index row) const { return buffers_.rows + in_strips(row, q_words_); }
   float* output_strip(Index row) const {
-    return q_strip(round_up(rows_, kTileColumns)) + row * value_width_;
+    return q_strip(round_up(rows_, kTileColumns)) + in_strips(row, value_width_);
   }
 
   template <class Body>
@@ -143,11 +144,27 @@ class Attention {
     return values_finite_ = !any_lane(zero != 0);
   }
 
-  // From the first to the last query of a strip, in whichever head.
-  Interval queries_of(Index row) const {
-    const Index first = row % task_.queries.size(), end = first + strip(row).size();
+  // From the first to the last query of some rows, in whichever head.
+  Interval queries_of(const Interval& rows) const {
+    const Index first = rows.begin % task_.queries.size(), end = first + rows.size();
     return end > task_.queries.size() ? task_.queries
                                       : Interval{first, end}.shifted(task_.queries.begin);
+  }
+
+  // On the mask's edge, the halves of a wide strip each see fewer keys than the whole.
+  void attend_strip(Zone zone, const Interval& rows) {
+    const auto keys_seen = [&](const Interval& some) {
+      return visibility_.keys_seen_by_any(zone, queries_of(some)).within(block_).size();
+    };
+    const Index keys = keys_seen(rows), half = kTileColumns / 2;
+    if (keys == 0) return;
+    const bool halves =
+        kTileVectors >= 4 && rows.size() > half &&
+        keys_seen(rows.block(0, half)) + keys_seen(rows.block(1, half)) <= 2 * keys - half;
+    for (Index n = 0; n < (halves ? 2 : 1); ++n) {
+      const Interval some = halves ? rows.block(n, half) : rows;
+      with_strip_vectors(some.size(), [&](auto vectors) { attend<vectors>(zone, some); });
+    }
   }
 
   // Keys count from the start of the block. Those outside `plain` may be hidden or adjusted.
@@ -155,9 +172,9 @@ class Attention {
     Interval seen, plain;
   };
 
-  // Also loads the strip's bias.
-  KeyRanges visible_keys(Zone zone, Index row) {
-    const Interval queries = queries_of(row);
+  // Also loads the rows' bias.
+  KeyRanges visible_keys(Zone zone, const Interval& rows) {
+    const Interval queries = queries_of(rows);
     const auto in_block = [&](const Interval& keys) {
       return keys.within(block_).shifted(-block_.begin);
     };
@@ -165,7 +182,7 @@ class Attention {
     if (seen.empty()) return {};
     seen.begin -= seen.begin % Format::kTerms;
     if (call_.bias.data) {
-      seen = in_block(pack_bias(call_, task_.sequence, task_.heads, task_.queries, strip(row),
+      seen = in_block(pack_bias(call_, task_.sequence, task_.heads, task_.queries, rows,
                                 seen.shifted(block_.begin),
                                 buffers_.bias + seen.begin * kTileColumns, kTileColumns));
       if (seen.empty()) return {};
@@ -176,8 +193,9 @@ class Attention {
   }
 
   template <int Vectors>
-  void attend(Zone zone, Index row) {
-    const KeyRanges ranges = visible_keys(zone, row);
+  void attend(Zone zone, const Interval& rows) {
+    const Index row = rows.begin;
+    const KeyRanges ranges = visible_keys(zone, rows);
     const Interval seen = ranges.seen;
     if (seen.empty()) return;
 
@@ -189,15 +207,15 @@ class Attention {
       score<count, Vectors>(row, keys.begin, plain, peak);
       if (plain) return;
       const Index at = keys.begin * kTileColumns;
-      buffers_.lanes.adjust(visibility_, keys.shifted(block_.begin), strip(row),
-                            buffers_.scores + at, call_.bias.data ? buffers_.bias + at : nullptr,
-                            kTileColumns, reinterpret_cast<float*>(peak));
+      buffers_.lanes.adjust(visibility_, keys.shifted(block_.begin), rows, buffers_.scores + at,
+                            call_.bias.data ? buffers_.bias + at : nullptr, kTileColumns,
+                            reinterpret_cast<float*>(peak));
     });
     unroll<Vectors>(
         [&](auto j) { rescale[j] = buffers_.softmax.raise(row + j * kLanes, peak[j]); });
 
     const bool hides_nan = !ranges.plain.holds({0, block_.size()}) && !values_are_finite();
-    if (hides_nan) add_visible_values(row, seen, peak, rescale);
+    if (hides_nan) add_visible_values(rows, seen, peak, rescale);
     for (Index j = 0; j < Vectors; ++j) weigh(row, j * kLanes, seen, peak[j]);
     if (hides_nan) return;
     for_each_row_tile(value_width_, [&](Index d, auto width) {
@@ -210,6 +228,7 @@ class Attention {
   [[gnu::noinline]] void score(Index row, Index key, bool plain, Vec (&peak)[Vectors]) {
     const float* keys = buffers_.keys + key * key_step_;
     const Index step = key_step_;
+
     Tile<Format, Keys, Vectors> tile;
     tile.accumulate(
         0, q_words_, [&](Index i, Index d) TW_INLINE_LAMBDA { return splat(keys[i * step + d]); },
@@ -283,12 +302,13 @@ class Attention {
   }
 
   // The same when V holds a NaN or an infinity, which a hidden key's weight of zero would not stop.
-  [[gnu::cold]] void add_visible_values(Index row, Interval keys, const Vec* peak,
+  [[gnu::cold]] void add_visible_values(Interval rows, Interval keys, const Vec* peak,
                                         const Vec* rescale) {
+    const Index row = rows.begin;
     for_each_run(keys.shifted(block_.begin), [&](Index first, Index count, Source,
                                                  const Source& v) {
       for (Index key = first - block_.begin, n = 0; n < count; ++key, ++n) {
-        for (Index lane = 0; lane < strip(row).size(); lane += kLanes) {
+        for (Index lane = 0; lane < rows.size(); lane += kLanes) {
           const Vec s = load(buffers_.scores + key * kTileColumns + lane);
           const Vec weight = buffers_.lanes.if_kept(exp_nonpositive(s - peak[lane / kLanes]),
                                                     row + lane, first + n);

@@ -66,7 +66,6 @@ class ScoreLanes {
   // Hidden keys get minus infinity. `bias` may be null. `derivative` is multiplied by the cap's.
   TW_INLINE Vec score(Vec scaled, Index lane, const Key& key, const float* bias,
                       Vec& derivative) const {
-    const Vec query = load(query_ + lane);
     if (const float cap = call_->softcap; cap != 0) {
       const Vec x = scaled * (1 / cap);
       const TanhFraction<Vec> fraction(x, exp_nonpositive(-2 * magnitude(x)));
@@ -75,10 +74,8 @@ class ScoreLanes {
       derivative *= 1 - tanh * tanh;
     }
     if (call_->alibi_slopes.data)
-      scaled -= load(slope_ + lane) * magnitude(query - key.aligned_query);
-    Vec added = bias ? load(bias) : Vec{};
-    added = query >= key.first_viewer ? added : -kInfinity;
-    added = query < key.end_of_viewers ? added : -kInfinity;
+      scaled -= load(slope_ + lane) * magnitude(load(query_ + lane) - key.aligned_query);
+    const Vec added = if_seen(bias ? load(bias) : Vec{}, lane, key);
     return added == -kInfinity ? added : scaled + added;
   }
 
@@ -87,12 +84,14 @@ class ScoreLanes {
   [[gnu::noinline]] void adjust(const Visibility& visibility, const Interval& keys,
                                 const Interval& lanes, float* scores, const float* bias, Index step,
                                 float* peaks) const {
+    const bool only_hides = !call_->adjusts_scores();
     for (Index j = keys.begin; j < keys.end; ++j) {
       const Key place = key(visibility, j);
       for (Index i = 0, at = (j - keys.begin) * step; i < lanes.size(); i += kLanes, at += kLanes) {
         Vec unused{};
-        const Vec s =
-            score(load(scores + at), lanes.begin + i, place, bias ? bias + at : nullptr, unused);
+        const Vec s = only_hides ? if_seen(load(scores + at), lanes.begin + i, place)
+                                 : score(load(scores + at), lanes.begin + i, place,
+                                         bias ? bias + at : nullptr, unused);
         store(scores + at, s);
         store(peaks + i, maximum(s, load(peaks + i)));
       }
@@ -107,6 +106,11 @@ class ScoreLanes {
   }
 
  private:
+  TW_INLINE Vec if_seen(Vec x, Index lane, const Key& key) const {
+    const Vec query = load(query_ + lane);
+    x = query >= key.first_viewer ? x : -kInfinity;
+    return query < key.end_of_viewers ? x : -kInfinity;
+  }
   TW_INLINE static Vec magnitude(Vec x) { return as_floats(as_bits(x) & 0x7fffffffU); }
 
   const AttentionCall* call_;
