@@ -64,7 +64,6 @@ def attend(
 
 def _attend_with_options(
     arrays: dict[str, Any],
-    longest: tuple[int, int] = (0, 0),
     /,
     *,
     bias: Any = None,
@@ -82,6 +81,8 @@ def _attend_with_options(
     k_scale: Any = None,
     v_scale: Any = None,
     return_lse: bool = False,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
     **unknown: Any,
 ) -> Any:
     if unknown:
@@ -103,7 +104,8 @@ def _attend_with_options(
         real(softcap, "softcap") if softcap else 0.0,
         *((None, None) if window is None else _window(window)),
         _whole(sink_tokens, "sink_tokens") if sink_tokens else 0,
-        *longest,
+        0 if max_seqlen_q is None else _whole(max_seqlen_q, "max_seqlen_q"),
+        0 if max_seqlen_k is None else _whole(max_seqlen_k, "max_seqlen_k"),
     )
     return attend(arrays, options, seed, return_lse)
 
@@ -173,11 +175,9 @@ def attention_varlen(
     Sequence n is rows cu_seqlens[n] up to cu_seqlens[n + 1]. The LSE is [heads, tokens].
     """
     arrays = {"q": q, "k": k, "v": v, "cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
-    longest = (
-        0 if max_seqlen_q is None else _whole(max_seqlen_q, "max_seqlen_q"),
-        0 if max_seqlen_k is None else _whole(max_seqlen_k, "max_seqlen_k"),
+    return _attend_with_options(
+        arrays, max_seqlen_q=max_seqlen_q, max_seqlen_k=max_seqlen_k, **options
     )
-    return _attend_with_options(arrays, longest, **options)
 
 
 def attention_paged(

@@ -234,7 +234,8 @@ Visibility AttentionProblem::typical() const {
 
 Visibility AttentionProblem::longest() const {
   const auto at_most = [](Index rows, Index limit) { return limit > 0 ? min(rows, limit) : rows; };
-  return {mask(), at_most(queries(), max_queries), at_most(keys(), max_keys)};
+  return {mask(), at_most(queries(), packed() ? max_queries : 0),
+          at_most(keys(), key_offsets || block_table ? max_keys : 0)};
 }
 
 AttentionProblem AttentionProblem::forward_pass() const {

@@ -48,7 +48,7 @@ class Pass {
     if (by_slots_) return;
     const Index keys = p.longest().keys_seen_by_any(Zone::kWindow, {0, p.longest().queries}).size();
     splits_ = min(ceil_div(kEnoughTasks, max(p.sequences() * finest_tasks, 1)), keys / least_keys);
-    if (splits_ > 1) splits_ = min(splits_, max_workspace / split_bytes());
+    if (splits_ > 1) splits_ = min(splits_, max_workspace / max(split_bytes(), 1));
     splits_ = max(splits_, 1);
   }
 
@@ -121,7 +121,6 @@ class Pass {
     };
     MergeCall merge;
     merge.parts = splits_;
-
     merge.heads = call_.heads;
     merge.outputs = from_column(0);
     merge.lses = from_column(call_.v.width);

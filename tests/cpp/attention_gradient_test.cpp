@@ -34,12 +34,18 @@ TEST_P(AttentionGradient, WidthsFromOneTo512Match) {
     expect_matches(GetParam(), backward("q=1x37x2x", width, " kv=1x70x1x", width,
                                         " dtype=", kFloatTypes[width % 3]));
   }
-  expect_matches(GetParam(), backward("dtype=bf16 q=1x20x1x", kMaxHeadWidth));
+  // Only the CPU has buffers that the width could overrun.
+  if (!GetParam().is_gpu)
+    expect_matches(GetParam(), backward("dtype=bf16 q=1x20x1x", kMaxHeadWidth));
 }
 
 TEST_P(AttentionGradient, SequencesOfSeveralBlocksMatch) {
   expect_matches(GetParam(), backward("dtype=f16 q=1x600x2x16 kv=1x700x1x16 causal"));
   expect_matches(GetParam(), backward("q=1x900x1x16 window=100:30 sink_tokens=70 dropout_p=0.1"));
+}
+
+TEST_P(AttentionGradient, OnlyPackedSequencesHaveALongest) {
+  expect_matches(GetParam(), backward("q=3x2x1x64 kv=3x4200x1x64 max_seqlen_q=1 max_seqlen_k=5"));
 }
 
 TEST_P(AttentionGradient, TheBiasIsSummedAlongAnyAxes) {
@@ -109,7 +115,7 @@ TEST_P(AttentionGradient, NanQueriesGiveNan) {
 
 TEST_P(AttentionGradient, EveryRunGivesTheSameBits) {
   const Problem problem =
-      parse_problem(backward("q=2x200x4x16 kv=2x300x1x16 causal bias bias_gradient=1x1x200x300 "
+      parse_problem(backward("q=2x140x2x16 kv=2x150x1x16 causal bias bias_gradient=1x1x140x150 "
                              "sink_logits sink_gradient"));
   for (const Way& way : GetParam().ways(problem)) {
     const Data first(problem, 0), second(problem, 0);

@@ -114,14 +114,15 @@ TEST_P(AttentionOptions, DropoutKeepsItsShareAndRowsDiffer) {
 }
 
 TEST_P(AttentionOptions, EmptyProblemsRun) {
-  for (const char* sizes : {"q=0x2x8 kv=0x2x8 sequences=0", "q=0x2x8 kv=5x2x8 sequences=2",
-                            "q=5x2x8 kv=0x2x8 sequences=2", "q=2x3x2x8 kv=0x4x2x8 pages_each=0",
-                            "q=2x3x2x8 kv=3x0x2x8 pages_each=2", "q=1x3x2x0 v=1x3x2x8"}) {
+  for (const char* sizes :
+       {"q=0x2x8 kv=0x2x8 sequences=0", "q=0x2x8 kv=5x2x8 sequences=2",
+        "q=5x2x8 kv=0x2x8 sequences=2", "q=2x3x2x8 kv=0x4x2x8 pages_each=0",
+        "q=2x3x2x8 kv=3x0x2x8 pages_each=2", "q=1x3x2x0 v=1x3x2x8", "q=0x1x2x16 kv=0x4000x2x16"}) {
     expect_matches(GetParam(), concat("attention lse ", sizes));
   }
 }
 
-// The emulator stops the process if a kernel reads or writes outside a tensor.
+// In the emulator, a launch fails if a kernel reads or writes outside a tensor.
 TEST_P(AttentionOptions, BadOffsetsLengthsAndPagesInDeviceMemoryStayInBounds) {
   if (!GetParam().is_gpu) GTEST_SKIP() << "those in host memory are refused";
   const float bad[] = {-1, 1e9F, -2e9F, 40, 3, 0, 71};

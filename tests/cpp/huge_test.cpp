@@ -21,6 +21,7 @@ void expect_match_within_the_workspace_limit(const char* device, const char* lin
   EXPECT_LE(plan.configuration().workspace, context.settings().max_workspace);
 
   const reference::TrialData data(problem, 0);
+  run_forward_pass(problem, data.buffers());
   std::vector<std::byte> workspace(plan.workspace());
   plan.run(data.buffers(), {workspace.data()});
   EXPECT_TRUE(data.outputs_exactly_written());
@@ -48,6 +49,16 @@ TEST_P(Huge, MatchesOnTheGpu) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Whole, Huge, testing::ValuesIn(kHugeProblems));
+
+// These read what other workgroups or the host wrote, so the emulator cannot sample them.
+INSTANTIATE_TEST_SUITE_P(
+    TrainingAndServing, Huge,
+    testing::Values(
+        "attention dtype=f16 q=65536x16x1x8 direction=backward",
+        "attention dtype=f16 q=1x16x65536x8 causal direction=backward",
+        "attention dtype=f16 q=3x20x1x16 k_strides=2147483649x16x0x1 direction=backward",
+        "attention dtype=f16 q=262144x1x8 sequences=65536 causal",
+        "attention dtype=f16 q=1x2x1x16 kv=3x20x1x16 pages_each=3 k_strides=2147483649x16x0x1"));
 
 }  // namespace
 }  // namespace tw::test

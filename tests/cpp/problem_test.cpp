@@ -11,7 +11,12 @@ namespace {
 TEST(ProblemText, ReadsBackAsTheSameProblem) {
   RandomProblems random(4);
   for (int i = 0; i < 300; ++i) {
-    for (const std::string& line : {random.matmul(), random.conv(), random.attention()}) {
+    using enum RandomProblems::Keys;
+    const Direction either = i % 2 == 0 ? Direction::kForward : Direction::kBackward;
+    for (const std::string& line :
+         {random.matmul(), random.conv(), random.attention(), random.attention(kBatched, either),
+          random.attention(kPacked, either), random.attention(kPaged, Direction::kForward),
+          random.merge(either), random.append()}) {
       const Problem first = parse_problem(line), second = parse_problem(text(first));
       ASSERT_EQ(text(second), text(first)) << line;
       for (size_t slot = 0; slot < kMaxOperands; ++slot) {
@@ -67,6 +72,16 @@ TEST(ProblemText, AFaultNamesItsField) {
       {"attention q=1x4x8", "q:"},
       {"attention q=1x4x2x8 scale=nan", "scale:"},
       {"attention q=1x4x2x5000", "4096"},
+      {"attention q=1x4x2x8 window=3", "window:"},
+      {"attention q=1x4x2x8 window=-1:0", "window:"},
+      {"attention q=1x4x2x8 sequences=2", "q:"},
+      {"attention q=4x2x8 sequences=-1", "sequences:"},
+      {"attention q=1x4x2x8 kv_lengths=f32", "kv_lengths:"},
+      {"attention q=1x4x2x8 pages_each=2 direction=backward", "block_table:"},
+      {"attention q=1x4x2x8 bias=bool bias_gradient direction=backward", "bias_gradient:"},
+      {"merge_attention outs=2x4x8", "outs:"},
+      {"append_kv kv=2x1x2x8 pages=3x4", "k_pages:"},
+      {"append_kv kv=2x1x2x8 pages=2x4 rotary=4x5", "rotary_cos:"},
   };
   for (const auto& [line, named] : cases) {
     try {

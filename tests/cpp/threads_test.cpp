@@ -22,6 +22,8 @@ constexpr const char* kThreadedProblems[] = {
     "conv input=2x72x40x40 weight=72x1x5x5 pad=2 groups=72 direction=weight_gradient",
     "conv input=1x20x9000 weight=20x20x100",
     "attention q=1x300x2x32 kv=1x400x1x32 causal lse",
+    "attention q=1x700x2x32 window=90:9 sink_tokens=3 dropout_p=0.1",
+    "attention q=1x1x8x64 kv=1x3000x2x64 sink_logits",
 };
 
 Plan plan_on(const char* line, Index threads, const cpu::HostPool& pool = {}) {

@@ -54,7 +54,7 @@ class Kernel:
         rounded = -(-self.registers // family.register_unit) * family.register_unit
         each = THREADS // family.lanes // 4
         by_registers = min(family.registers // rounded, family.most_waves) // each
-        return each * min(by_registers, family.lds // self.lds)
+        return each * min(by_registers, family.lds // max(self.lds, 1))
 
 
 @cache

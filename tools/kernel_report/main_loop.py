@@ -34,27 +34,32 @@ def _successors(code: list[Instruction], at: int) -> Iterator[int]:
         yield at + 1
 
 
-def _cheapest_path(code: list[Instruction], family: Family, start: int, end: int) -> list[int]:
-    """Without its start."""
-    queue = [(0, following, start) for following in _successors(code, start)]
-    came_from: dict[int, int] = {}
+def main_loop(code: list[Instruction], family: Family, with_exp: bool = False) -> list[Instruction]:
+    """The cheapest way round all the matrix instructions: a step with no edge and no mask.
+
+    The compiler turns an if-else into two ifs, so a path may skip both. `with_exp` rules that out
+    for a softmax, whose every form has exponentials.
+    """
+    stops = [at for at, instruction in enumerate(code) if is_matrix(instruction)]
+    # A state is an instruction, the stops passed so far, and whether an exponential is still owed.
+    start, end = (stops[-1], 0, with_exp), (stops[-1], len(stops), False)
+    queue = [(0, start, start)]
+    came_from: dict[tuple[int, int, bool], tuple[int, int, bool]] = {}
     while end not in came_from:
-        cost, at, before = heapq.heappop(queue)
-        if at not in came_from:
-            came_from[at] = before
-            for following in _successors(code, at):
-                heapq.heappush(queue, (cost + issue_cycles(code[at], family), following, at))
+        cost, state, before = heapq.heappop(queue)
+        if state in came_from:
+            continue
+        came_from[state] = before
+        at, passed, owed = state
+        for to in _successors(code, at):
+            is_next_stop = passed < len(stops) and to == stops[passed]
+            if is_next_stop or not is_matrix(code[to]):
+                after = (to, passed + is_next_stop, owed and not code[to].name.startswith("v_exp"))
+                heapq.heappush(queue, (cost + issue_cycles(code[to], family), after, state))
     path = [end]
     while came_from[path[-1]] != start:
         path.append(came_from[path[-1]])
-    return path[::-1]
-
-
-def main_loop(code: list[Instruction], family: Family) -> list[Instruction]:
-    """The cheapest way round all the matrix instructions: a step with no edge and no mask."""
-    stops = [at for at, instruction in enumerate(code) if is_matrix(instruction)]
-    legs = zip([stops[-1], *stops], stops, strict=False)
-    return [code[at] for start, end in legs for at in _cheapest_path(code, family, start, end)]
+    return [code[at] for at, _, _ in reversed(path)]
 
 
 def matrix_share(loop: list[Instruction], family: Family) -> float:

@@ -44,7 +44,7 @@ def heavy_kernels(build: Path, target: str, kernels: list[Kernel]) -> list[Heavy
         k for k in kernels if _HEAVY.fullmatch(k.name) and any(map(is_matrix, k.instructions))
     ]
     traffic = launches(build, target, LARGE)
-    loops = [main_loop(kernel.instructions, family) for kernel in chosen]
+    loops = [main_loop(k.instructions, family, with_exp="attention" in k.name) for k in chosen]
     return [
         HeavyKernel(kernel, matrix_share(loop, family), prefetches(loop), traffic[kernel.name])
         for kernel, loop in zip(chosen, loops, strict=True)

@@ -171,10 +171,18 @@ class AttentionTask {
 
       scorer.finish_block(scores);
       const Index first_key = keys.begin + Index{block} * Keys;
-      if (!blocks.is_plain(block)) mask(scores, zone, first_key, keys.end);
+      scores.finish_here();
+      if (!blocks.is_plain(block)) {
+        mask(scores, zone, first_key, keys.end);
+        scores.finish_here();
+      }
       follow_peaks(scores);
       TW_UNROLL for (int j = 0; j < kQueries; ++j) weigh(scores, j);
-      if (drops) drop(scores, first_key);
+      scores.finish_here();
+      if (drops) {
+        drop(scores, first_key);
+        scores.finish_here();
+      }
       output_.accumulate(value_tile, 0, [&](int j, unsigned run, int step) {
         return M::share(scores.template chunk<T::weights>(run, j), step);
       });
@@ -255,6 +263,7 @@ class AttentionTask {
       return x;
     });
     TW_UNROLL for (int i = 0; i < M::kSums; ++i) total_[j] += totals[i];
+    total_[j] = fresh(total_[j]);  // Summed after dropout, it would need a copy of the weights.
   }
 
   TW_INLINE Partial partial(Index split) const {

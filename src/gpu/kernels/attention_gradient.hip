@@ -187,14 +187,16 @@ class AttentionGradientTask {
         factor_stage.locate(factor);
       }
       factor_stage.commit(tiles.factor);
+      next_statistics = fresh(next_statistics);  // Reusing its spare word would wait for the load.
       if (!owns_queries || block == 0)
         commit_statistics(as<RowStatistics>(next_statistics), has_dp);
       scorer.begin_block(score_rows, scores);
-      if (has_dp) gradient_scorer.begin_block(gradient_rows, gradients);
+      // A load under a condition would make the multiplies wait for all of them.
+      if (has_dp || kResident) gradient_scorer.begin_block(gradient_rows, gradients);
       factor.advance(Rows);
       factor_stage.fetch(factor);
-      if (!owns_queries && block + 1 < blocks.count)
-        next_statistics = fetch_statistics((Index{block} + 1) * Rows);
+      const bool moves_on = !owns_queries && block + 1 < blocks.count;
+      next_statistics = fetch_statistics(moves_on ? (Index{block} + 1) * Rows : 0);
       keep_order();
       barrier();
       if (!blocks.is_seen(block)) continue;
@@ -215,7 +217,7 @@ class AttentionGradientTask {
         continue;
       }
       result_.accumulate(tiles.factor, 0, [&](int j, unsigned run, int step) {
-        return M::share(scores.chunk(run, j), step);
+        return M::share(scores.template chunk<T::weights>(run, j), step);
       });
     }
   }
@@ -227,10 +229,10 @@ class AttentionGradientTask {
     store_shared(tiles.binary_lse + thread, row.lse * kLog2e);
     store_shared(tiles.lse + thread, row.lse);
     store_shared(tiles.share + thread, row.share);
-    // weight() loses a NaN, so delta must carry it.
-    store_shared(tiles.delta + thread, __builtin_isnan(row.lse) ? row.lse
-                                       : has_dp                 ? row.delta
-                                                                : -kWeightScale);
+    // weight() loses a NaN, so delta must carry it, as one that rounding keeps.
+    const float delta = has_dp ? row.delta : -kWeightScale;
+    store_shared(tiles.delta + thread,
+                 __builtin_isunordered(row.lse, delta) ? __builtin_nanf("") : delta);
   }
 
   // Rounding may leave a large score far above its LSE.

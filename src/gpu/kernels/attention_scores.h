@@ -60,6 +60,10 @@ class ResidentScores {
         own_[j][block] = load_global<Chunk>(or_zeros(term < rows.width, row + term * kBytes<T>));
       }
     }
+    // Or the waits for these would stand in the main loop.
+    TW_UNROLL for (int j = 0; j < Result::kColumns; ++j) {
+      TW_UNROLL for (Chunk& chunk : own_[j]) chunk = fresh(chunk);
+    }
   }
 
   // All waves call this, between the block's barriers. Only those that see the block finish it.

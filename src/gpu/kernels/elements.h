@@ -19,7 +19,8 @@ TW_INLINE To as(From value) {
 }
 
 // Each type reads element i of a word, and makes a word from consecutive floats. Narrowing rounds
-// to nearest even. `weights` is the same for softmax weights, where it may be quicker.
+// to nearest even. `weights` is the same for softmax weights and their gradients, where it may be
+// quicker.
 struct F32 {
   using Bits = std::uint32_t;
   TW_INLINE static float widen(Word word, int /*i*/) { return as<float>(word); }
@@ -52,9 +53,13 @@ struct Bf16 {
     return as<float>(i == 0 ? word << 16 : word & 0xffff0000U);
   }
   TW_INLINE static Word narrow(const float* x) { return pair_halves(round(x[0]), round(x[1]), 1); }
-  // Ties round up. A NaN may be lost, but it also reaches the sum of the weights.
+  // Ties round away from zero. A NaN is lost only if its top 17 bits are all set, which neither a
+  // bf16 input nor arithmetic gives.
   TW_INLINE static Word weights(const float* x) {
-    return pair_halves(as<Word>(x[0]) + 0x8000, as<Word>(x[1]) + 0x8000, 1);
+    const auto rounded = [](float value) {
+      return as<Word>(__builtin_elementwise_add_sat(as<int>(value), 0x8000));
+    };
+    return pair_halves(rounded(x[0]), rounded(x[1]), 1);
   }
 
  private:
