@@ -8,6 +8,8 @@
 namespace tw {
 namespace {
 
+bool is_between(double x, double least, double most) { return x >= least && x <= most; }
+
 // The pairs of a query and a key before `keys` in which key ≤ query + reach.
 double pairs_up_to(Index queries, Index keys, Index reach) {
   const auto triangle = [](Index side) {
@@ -104,10 +106,10 @@ void AttentionProblem::validate_sequences() {
 
 void AttentionProblem::validate_options() {
   if (!(std::abs(scale()) <= 0x1p127)) throw invalid("scale: ", scale(), " is not a finite f32");
-  if (softcap != 0 && !(softcap >= 0x1p-126 && softcap <= 0x1p126)) {
+  if (softcap != 0 && !is_between(softcap, 0x1p-126, 0x1p126)) {
     throw invalid("softcap: ", softcap, " is not a positive, finite f32");
   }
-  if (!(dropout >= 0 && dropout <= 1)) throw invalid("dropout_p: ", dropout, " is not from 0 to 1");
+  if (!is_between(dropout, 0, 1)) throw invalid("dropout_p: ", dropout, " is not from 0 to 1");
   const std::pair<const char*, Index> counts[] = {{"window", window_left.value_or(0)},
                                                   {"window", window_right.value_or(0)},
                                                   {"sink_tokens", sink_tokens},

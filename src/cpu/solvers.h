@@ -56,12 +56,11 @@ Offer gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& 
 Offer direct_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
 Offer winograd_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
 Offer fft_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
-Offer fused_attention(const AttentionProblem& attention, const Device& device,
-                      const Allowance& allowance);
+Offer fused_attention(const AttentionProblem& p, const Device& device, const Allowance& allowance);
 // What fused_attention offers for the backward pass.
-Offer attention_backward(const AttentionProblem& attention, const Device& device,
+Offer attention_backward(const AttentionProblem& p, const Device& device,
                          const Allowance& allowance);
-Offer merge_attention(const MergeProblem& merge, const Device& device);
-Offer append_kv(const AppendProblem& append, const Device& device);
+Offer merge_attention(const MergeProblem& p, const Device& device);
+Offer append_kv(const AppendProblem& p, const Device& device);
 
 }  // namespace tw::cpu

@@ -35,8 +35,7 @@ inline bool rows_in_chunks(std::initializer_list<const Heads*> tensors) {
   });
 }
 
-// The blocks of each sequence or, if they are packed, of all. Each of `rows` counts `repeats`
-// times.
+// The blocks of each sequence or, if they are packed, of all. A row counts `repeats` times.
 inline Index own_blocks(const AttentionProblem& p, Index rows, Index repeats) {
   return p.packed() ? p.call().sequences.packed_slots(rows, repeats, kOwnRows)
                     : ceil_div(rows * repeats, kOwnRows);

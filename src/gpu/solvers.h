@@ -18,7 +18,7 @@ Offer fused_attention(const AttentionProblem& attention, const Device& device,
 // What fused_attention offers for the backward pass.
 Offer attention_backward(const AttentionProblem& attention, const Device& device,
                          const Allowance& allowance);
-Offer merge_attention(const MergeProblem& merge, const Device& device);
-Offer append_kv(const AppendProblem& append, const Device& device);
+Offer merge_attention(const MergeProblem& p, const Device& device);
+Offer append_kv(const AppendProblem& p, const Device& device);
 
 }  // namespace tw::gpu

@@ -28,14 +28,14 @@ class Attention {
 
   const AttentionCall& tensors() const { return c_; }
 
-  AttentionRow forward(const RowPlace& query) const;
+  AttentionRow forward(const RowPlace& place) const;
 
   // As in the kernels, these take the forward pass's output and LSE as they were stored.
-  Row q_gradient(const RowPlace& query) const;
+  Row q_gradient(const RowPlace& place) const;
   struct KeyGradients {
     Row k, v;
   };
-  KeyGradients key_gradients(const RowPlace& key) const;
+  KeyGradients key_gradients(const RowPlace& place) const;
   double bias_gradient(const Sizes& index) const;
   double sink_gradient(Index head) const;
 

@@ -120,8 +120,7 @@ class Sweep {
     if (!goals_.queries) {
       if (present.empty()) return;
       wanted = visibility_.viewers_of_any(present).within(queries);
-      // Panels and blocks start at the same places in every task, so the bits do not depend on the
-      // cut.
+      // Panels and blocks start at the same places in every task, so that no cut changes the bits.
       wanted.begin -= (wanted.begin - queries.begin) % kPanelQueries;
     }
     const Index chunk =

@@ -31,9 +31,8 @@ struct QueryRows {
     const auto [head, query] = place(i);
     return address_in(in, sequence.index, head, sequence.first_query + query);
   }
-  TW_INLINE const Heads& tensor() const {
-    return reread(a).call.q;
-  }  // Scalar registers are scarce.
+  // Scalar registers are scarce.
+  TW_INLINE const Heads& tensor() const { return reread(a).call.q; }
   TW_INLINE Address address(int i) const { return address(tensor(), i); }
 };
 
@@ -89,9 +88,8 @@ class AttentionTask {
   }
 
   TW_INLINE void share_head_terms() const {
-    if (thread_index() >= kOwnRows ||
-        !(a_.call.alibi_slopes.data || a_.call.dropout.threshold != 0))
-      return;
+    const bool needed = a_.call.alibi_slopes.data || a_.call.dropout.threshold != 0;
+    if (thread_index() >= kOwnRows || !needed) return;
     const HeadTerms terms =
         HeadTerms::of(a_.call, rows_.sequence.index, rows_.place(thread_index()).head);
     store_shared(shared<Tables>().head_terms + thread_index(), as<Chunk>(terms));
@@ -200,11 +198,13 @@ class AttentionTask {
                           call.visibility(rows_.sequence).keys_seen(zone, query).within({0, end}));
       TW_UNROLL for (int run = 0; run < Scores::kRuns; ++run) {
         float values[Scores::kRun];
-        TW_UNROLL for (int i = 0; i < Scores::kRun; ++i) values[i] =
-            scores.get(run * Scores::kRun + i, j) * scale;
+        TW_UNROLL for (int i = 0; i < Scores::kRun; ++i) {
+          values[i] = scores.get(run * Scores::kRun + i, j) * scale;
+        }
         line.adjust(values, run * kBand, [](int, float) {});
-        TW_UNROLL for (int i = 0; i < Scores::kRun; ++i)
-            scores.set(run * Scores::kRun + i, j, values[i]);
+        TW_UNROLL for (int i = 0; i < Scores::kRun; ++i) {
+          scores.set(run * Scores::kRun + i, j, values[i]);
+        }
       }
     }
   }

@@ -107,8 +107,7 @@ class AttentionGradientTask {
         a.owns_queries ? visibility.keys_seen_by_any(zone, own) : visibility.viewers_of_any(own);
     if (own.empty()) streamed = {};
     if (a.sum == GradientSum::kBiasTile) {
-      // The blocks line up with the tile's columns, even if that starts them in an earlier
-      // sequence.
+      // The blocks line up with the tile's columns, so the first may start in an earlier sequence.
       const Interval tile = Interval{0, Width}.shifted(place_.slice * Width - sequence.first_key);
       streamed = streamed.within(tile);
       if (!streamed.empty())
@@ -339,8 +338,9 @@ class AttentionGradientTask {
 
   TW_INLINE void save_partial() const {
     const Partial to = partial(task_.split);
-    TW_UNROLL for (int i = 0; i < kColumns * kSums; ++i)
-        to.set(i, result_.get(i % kSums, i / kSums));
+    TW_UNROLL for (int i = 0; i < kColumns * kSums; ++i) {
+      to.set(i, result_.get(i % kSums, i / kSums));
+    }
   }
 
   TW_INLINE void add_partial(Index split) {

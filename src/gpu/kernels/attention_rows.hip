@@ -14,8 +14,7 @@ struct RowPlace {
   Index sequence, head, row;
 };
 
-// Every lane must stay for the shuffles, so those past the end repeat the last row and store
-// nothing.
+// Every lane must stay for the shuffles, so spare ones repeat the last row and store nothing.
 class RowTask {
  protected:
   using Piece = float[kPiece];
@@ -220,8 +219,7 @@ class MergeTask : RowTask {
   float peak_ = -kInfinity, total_ = 0;
 };
 
-// A token's heads are those of k, then v, then q. A token that the cache has no place for is
-// dropped.
+// A token's heads are those of k, then v, then q. A token with no place in the cache is dropped.
 class AppendTask : RowTask {
  public:
   TW_INLINE explicit AppendTask(const AppendArguments& a) : RowTask(a), a_(a) {}

@@ -151,8 +151,9 @@ class MaskLine {
       }
     }
     if (call_.alibi_slopes.data) {
-      TW_UNROLL for (int i = 0; i < Count; ++i) scores[i] -=
-          slope_ * __builtin_fabsf(distance_ - static_cast<float>(first + i));
+      TW_UNROLL for (int i = 0; i < Count; ++i) {
+        scores[i] -= slope_ * __builtin_fabsf(distance_ - static_cast<float>(first + i));
+      }
     }
     float added[Count] = {};
     if (call_.bias.data) load_bias(added, first);
@@ -168,8 +169,9 @@ class MaskLine {
   TW_INLINE void load_bias(float (&to)[Count], int first) const {
     const auto load = [&](const auto& read) {
       Address from = fresh(bias_) + first * bias_stride_;
-      TW_UNROLL for (int i = 0; i < Count; ++i, from += bias_stride_) to[i] =
-          read(or_zeros(is_seen(first + i), from));
+      TW_UNROLL for (int i = 0; i < Count; ++i, from += bias_stride_) {
+        to[i] = read(or_zeros(is_seen(first + i), from));
+      }
     };
     const DType dtype = call_.bias.dtype;
     if (dtype == DType::kBool) {

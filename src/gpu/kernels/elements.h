@@ -19,8 +19,7 @@ TW_INLINE To as(From value) {
 }
 
 // Each type reads element i of a word, and makes a word from consecutive floats. Narrowing rounds
-// to nearest even. `weights` is the same for softmax weights and their gradients, where it may be
-// quicker.
+// to nearest even. `weights` is the same, or quicker, for softmax weights and their gradients.
 struct F32 {
   using Bits = std::uint32_t;
   TW_INLINE static float widen(Word word, int /*i*/) { return as<float>(word); }

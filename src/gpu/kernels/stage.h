@@ -82,8 +82,9 @@ class Stage {
         const int term = static_cast<int>(fresh(places_[p].term));
         if constexpr (requires { source.paged; }) {
           if (source.paged) {
-            TW_UNROLL for (int i = 0; i < kLoads; ++i) from[p][i] +=
-                source.page_offset(rows_[p], term, i);
+            TW_UNROLL for (int i = 0; i < kLoads; ++i) {
+              from[p][i] += source.page_offset(rows_[p], term, i);
+            }
           }
         }
         TW_UNROLL for (int i = 0; i < kLoads; ++i) {
