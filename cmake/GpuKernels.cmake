@@ -88,6 +88,10 @@ function(tilewave_code_object result target operation)
     set(flags -x cuda --cuda-device-only -nocudainc -nocudalib --cuda-gpu-arch=${target} -S
         --cuda-path=${PROJECT_BINARY_DIR}/no-cuda --cuda-feature=+ptx78
         -Wno-unused-command-line-argument)
+    if(operation MATCHES ^attention)
+      # Or the values that the compiler keeps across the main loop would spill.
+      list(APPEND flags -mllvm -disable-lsr -mllvm -sink-insts-to-avoid-spills)
+    endif()
   else()
     set(platform amd)
     set(output ${PROJECT_BINARY_DIR}/gpu/${operation}.${target}.hsaco)

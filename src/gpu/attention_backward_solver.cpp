@@ -9,11 +9,14 @@ using Slot = AttentionProblem::Slot;
 
 constexpr AttentionShape kStreamed{kStreamedGradientSlice, "streamed", 0.4};
 
-const AttentionShape& best_shape(const AttentionCall& call) {
+const AttentionShape& best_shape(const AttentionCall& call, const Device& device) {
   if (!rows_in_chunks({&call.q, &call.k, &call.v, &call.output_gradient})) return kGather;
   const Index widest = max(call.q.width, call.v.width);
-  if (widest <= kNarrow.width) return kNarrow;
-  return widest <= kResident.width && call.q.dtype != DType::kF32 ? kResident : kStreamed;
+  const AttentionShape& resident = widest <= kNarrow.width ? kNarrow : kResident;
+  const Index most_row_bytes = device.has("few_registers") ? 128 : 256;
+  const bool fits =
+      widest <= resident.width && resident.width * size_of(call.q.dtype) <= most_row_bytes;
+  return fits ? resident : kStreamed;
 }
 
 Index statistics_bytes(const AttentionProblem& p) {
@@ -126,7 +129,7 @@ class GradientPlan {
 };
 
 Configuration configure_all(const AttentionProblem& p, const Device& device, Index max_workspace) {
-  const AttentionShape& shape = best_shape(p.call());
+  const AttentionShape& shape = best_shape(p.call(), device);
   std::vector<Configuration> steps{find_statistics(p, device)};
   for (const Slot gradient :
        {Slot::kQGradient, Slot::kKGradient, Slot::kVGradient, Slot::kBiasGradient}) {

@@ -23,6 +23,7 @@ inline unsigned thread_index() { return emulator::current_thread; }
 inline unsigned workgroup_index() { return emulator::current_workgroup; }
 inline auto fresh(auto x) { return x; }
 inline const auto& reread(const auto& arguments) { return arguments; }
+inline auto parked(const auto& value) { return value; }
 inline void keep_order() {}
 inline void keep_reads_ahead() {}
 inline float log2(float x) { return __builtin_log2f(x); }

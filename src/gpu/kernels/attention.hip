@@ -7,20 +7,37 @@
 
 namespace tw::gpu {
 
+struct TaskPlace {
+  SplitTask task;
+  Sequence sequence;
+  Index kv_head = 0, first_row = 0;
+  int rows = 0, first_column = 0;
+
+  TW_INLINE TaskPlace(const AttentionArguments& a, int width) : task(a.pass, /*has_slices=*/false) {
+    const Sequences& all = a.call.sequences;
+    const TilePlace place(task.tile, a.tiles, all, all.query_offsets, all.query_rows,
+                          a.group_heads.value, /*backwards=*/true);
+    sequence = all.find<WaveMemory>(place.sequence);
+    kv_head = place.head;
+    first_row = place.block * kOwnRows;
+    rows = static_cast<int>(clamp(sequence.queries * a.group_heads.value - first_row, 0, kOwnRows));
+    first_column = static_cast<int>(place.slice) * width;
+  }
+};
+
 // A task's rows: the queries of the heads that share one key head. Rows past the end repeat the
 // last, and reach no output.
 struct QueryRows {
   const AttentionArguments& a;
-  Sequence sequence;
-  Index kv_head, first;
-  int count;
+  Parked<TaskPlace> at;
+  int count = at.rows;
 
   struct Place {
     Index head, query;
   };
   TW_INLINE Place place(int i) const {
-    Index row = first + (i < count ? i : count - 1);
-    const Index head = kv_head * a.group_heads.value + take_digit(row, a.group_heads);
+    Index row = at.first_row + (i < count ? i : count - 1);
+    const Index head = at.kv_head * a.group_heads.value + take_digit(row, a.group_heads);
     return {head, row};
   }
   TW_INLINE Interval queries(int first_row, int rows) const {
@@ -29,7 +46,7 @@ struct QueryRows {
 
   TW_INLINE Address address(const Heads& in, int i) const {
     const auto [head, query] = place(i);
-    return address_in(in, sequence.index, head, sequence.first_query + query);
+    return address_in(in, at.sequence.index, head, at.sequence.first_query + query);
   }
   // Scalar registers are scarce.
   TW_INLINE const Heads& tensor() const { return reread(a).call.q; }
@@ -40,16 +57,7 @@ template <class T, int Keys, int Width, class Scorer, Fetch ValueFetch>
 class AttentionTask {
  public:
   TW_INLINE explicit AttentionTask(const AttentionArguments& a)
-      : a_(a), task_(a.pass, /*has_slices=*/false), rows_{a, {}, 0, 0, 0} {
-    const Sequences& all = a.call.sequences;
-    const TilePlace place(task_.tile, a.tiles, all, all.query_offsets, all.query_rows,
-                          a.group_heads.value, /*backwards=*/true);
-    first_column_ = static_cast<int>(place.slice) * Width;
-    rows_.sequence = all.find<WaveMemory>(place.sequence);
-    rows_.kv_head = place.head;
-    rows_.first = place.block * kOwnRows;
-    rows_.count = static_cast<int>(
-        clamp(rows_.sequence.queries * a.group_heads.value - rows_.first, 0, kOwnRows));
+      : a_(a), at_(parked(TaskPlace(a, Width))) {
     TW_UNROLL for (float& peak : peak_) peak = -kInfinity;
   }
 
@@ -73,6 +81,8 @@ class AttentionTask {
   static constexpr int kQueries = Output::kColumns;  // Of one lane.
   static constexpr int kOutputs = Output::kRuns * Output::kRun;
   static constexpr int kBand = LeftOrder<T, Keys>::kBand;
+  // Such sums leave no registers to skip a block, or to fetch values during the softmax.
+  static constexpr bool kWide = Width > kWidestResidentHead;
   static_assert(kSplitUnit % Keys == 0 && kQueries <= 2);
 
   struct Tables {
@@ -91,7 +101,7 @@ class AttentionTask {
     const bool needed = a_.call.alibi_slopes.data || a_.call.dropout.threshold != 0;
     if (thread_index() >= kOwnRows || !needed) return;
     const HeadTerms terms =
-        HeadTerms::of(a_.call, rows_.sequence.index, rows_.place(thread_index()).head);
+        HeadTerms::of(a_.call, at_.sequence.index, rows_.place(thread_index()).head);
     store_shared(shared<Tables>().head_terms + thread_index(), as<Chunk>(terms));
   }
   TW_INLINE HeadTerms head_terms(int j) const {
@@ -103,7 +113,7 @@ class AttentionTask {
     const unsigned thread = fresh(thread_index());
     if (thread >= kPageRing / 2) return;
     const KeyPlace place = a_.call.sequences.find_in_pages<LaneMemory>(
-        rows_.sequence.index, min(keys.begin + position + thread, keys.end - 1), a_.page_size);
+        at_.sequence.index, min(keys.begin + position + thread, keys.end - 1), a_.page_size);
     const auto offset = [&](const Heads& in) {
       return place.sequence * in.sequence_stride + place.row * in.row_stride;
     };
@@ -115,8 +125,8 @@ class AttentionTask {
   TW_INLINE StreamedRows stream(const Heads& in, const Interval& keys, int first_column, int width,
                                 const PageRing& ring) const {
     const bool paged = a_.call.sequences.block_table.data != nullptr;
-    const Sequence& sequence = rows_.sequence;
-    return {address_in(in, paged ? 0 : sequence.index, rows_.kv_head,
+    const Sequence& sequence = at_.sequence;
+    return {address_in(in, paged ? 0 : sequence.index, at_.kv_head,
                        paged ? 0 : sequence.first_key + keys.begin, first_column),
             paged ? 0 : in.row_stride,
             in.column_stride,
@@ -128,14 +138,15 @@ class AttentionTask {
 
   TW_INLINE void attend(Zone zone) {
     const AttentionCall& call = reread(a_).call;
-    const Visibility visibility = call.visibility(rows_.sequence);
-    const Interval keys = share_of(visibility.keys_seen_by_any(zone, rows_.queries(0, kOwnRows)),
-                                   task_.split, a_.pass.splits, kSplitUnit);
+    const Visibility visibility = call.visibility(at_.sequence);
+    const Interval& keys =
+        parked(share_of(visibility.keys_seen_by_any(zone, rows_.queries(0, kOwnRows)),
+                        at_.task.split, a_.pass.splits, kSplitUnit));
     if (keys.empty()) return;
     const Interval queries = rows_.queries(wave_row_, kWaveRows);
-    const BlockRanges<Keys> blocks(
+    const auto& blocks = parked(BlockRanges<Keys>(
         keys, wave_row_ < rows_.count ? visibility.keys_seen_by_any(zone, queries) : Interval{},
-        scales_scores() ? Interval{} : visibility.keys_seen_by_all(zone, queries));
+        scales_scores() ? Interval{} : visibility.keys_seen_by_all(zone, queries)));
     const bool paged = call.sequences.block_table.data != nullptr,
                drops = call.dropout.threshold != 0;
     if (paged) {
@@ -145,10 +156,10 @@ class AttentionTask {
 
     auto& value_tile = shared<ValueTile>();
     const Tables& tables = shared<Tables>();
-    Scorer scorer(rows_, stream(call.k, keys, 0, call.k.width, tables.key_pages),
+    Scorer scorer(rows_, parked(stream(call.k, keys, 0, call.k.width, tables.key_pages)),
                   shared<typename Scorer::Shared>());
-    FactorSource values(stream(call.v, keys, first_column_,
-                               static_cast<int>(min(call.v.width - first_column_, Width)),
+    FactorSource values(stream(call.v, keys, at_.first_column,
+                               static_cast<int>(min(call.v.width - at_.first_column, Width)),
                                tables.value_pages));
     Stage<T, ValueTile, FactorSource> value_stage(values);
     value_stage.fetch(values);
@@ -158,14 +169,14 @@ class AttentionTask {
         find_pages(keys, Index{block} * Keys + kPageRing / 2);
       Scores scores;
       barrier();
+      if (kWide) value_stage.locate(values);
       value_stage.commit(value_tile);
       scorer.begin_block(rows_, scores);
       values.advance(Keys);
-      value_stage.fetch(values);
+      if (!kWide) value_stage.fetch(values);
       keep_order();
       barrier();
-      // With wider sums, skipping would cost more registers than there are.
-      if (Width <= kWidestResidentHead && !blocks.is_seen(block)) continue;
+      if (!kWide && !blocks.is_seen(block)) continue;
 
       scorer.finish_block(scores);
       const Index first_key = keys.begin + Index{block} * Keys;
@@ -181,6 +192,10 @@ class AttentionTask {
         drop(scores, first_key);
         scores.finish_here();
       }
+      if (kWide) {
+        value_stage.locate(values);
+        value_stage.fetch(values);
+      }
       output_.accumulate(value_tile, 0, [&](int j, unsigned run, int step) {
         return M::share(scores.template chunk<T::weights>(run, j), step);
       });
@@ -192,10 +207,10 @@ class AttentionTask {
     const float scale = scales_scores() ? call.scale : 1;
     TW_UNROLL for (int j = 0; j < kQueries; ++j) {
       const auto [head, query] = rows_.place(row(j));
-      const MaskLine line(call, rows_.sequence, head,
+      const MaskLine line(call, at_.sequence, head,
                           call.alibi_slopes.data ? head_terms(j).slope : 0,
                           {true, query, first_key + fresh(Scores::first_row(0))},
-                          call.visibility(rows_.sequence).keys_seen(zone, query).within({0, end}));
+                          call.visibility(at_.sequence).keys_seen(zone, query).within({0, end}));
       TW_UNROLL for (int run = 0; run < Scores::kRuns; ++run) {
         float values[Scores::kRun];
         TW_UNROLL for (int i = 0; i < Scores::kRun; ++i) {
@@ -267,11 +282,11 @@ class AttentionTask {
   }
 
   TW_INLINE Partial partial(Index split) const {
-    return {a_.pass, task_.tile, split, attention_partial_bytes(Width)};
+    return {a_.pass, at_.task.tile, split, attention_partial_bytes(Width)};
   }
 
   TW_INLINE void save_partial() const {
-    const Partial to = partial(task_.split);
+    const Partial to = partial(at_.task.split);
     TW_UNROLL for (int j = 0; j < kQueries; ++j) {
       if (row(j) >= rows_.count) continue;
       const int first = j * (kOutputs + 2);
@@ -315,16 +330,16 @@ class AttentionTask {
     const float scale = rescale * call.dropout.kept_scale / total;
     output_.update_vectors(j, [&](auto sums) { return of_keys == 0 ? 0 : sums * scale; });
     const Index stride = call.output.column_stride;
-    output_.store(j, rows_.address(call.output, row(j)) + first_column_ * stride, stride,
-                  a_.output_in_chunks, call.v.width - first_column_);
-    if (!call.lse.data || first_column_ != 0 || M::group() != 0) return;
+    output_.store(j, rows_.address(call.output, row(j)) + at_.first_column * stride, stride,
+                  a_.output_in_chunks, call.v.width - at_.first_column);
+    if (!call.lse.data || at_.first_column != 0 || M::group() != 0) return;
     store_global(rows_.address(call.lse, row(j)), peak + log2(total) * (1 / kLog2e));
   }
 
   const AttentionArguments& a_;
-  SplitTask task_;
-  QueryRows rows_;
-  int first_column_, wave_row_ = wave_index() * kWaveRows;
+  Parked<TaskPlace> at_;
+  QueryRows rows_{a_, at_};
+  int wave_row_ = wave_index() * kWaveRows;
   float exponent_scale_ = scales_scores() ? kLog2e : kLog2e * a_.call.scale;
   Output output_;
   float peak_[kQueries];

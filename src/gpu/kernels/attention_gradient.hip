@@ -32,7 +32,9 @@ template <class T, int Rows, int Width, class Scorer, Fetch FactorFetch>
 class AttentionGradientTask {
  public:
   TW_INLINE explicit AttentionGradientTask(const AttentionGradientArguments& a)
-      : a_(a), task_(a.pass, /*has_slices=*/false), place_(locate(a, task_.tile)) {}
+      : a_(a),
+        task_(parked(SplitTask(a.pass, /*has_slices=*/false))),
+        place_(parked(locate(a, task_.tile))) {}
 
   TW_INLINE void run() {
     if (own_rows(a_).empty()) return;
@@ -141,9 +143,9 @@ class AttentionGradientTask {
 
   TW_INLINE void add_visit(Index index) {
     const AttentionGradientArguments& a = reread(a_);
-    const Visit visit = find_visit(a, index);
+    const Visit& visit = parked(find_visit(a, index));
     if (visit.streamed.empty()) return;
-    const BlockRanges<Rows> blocks = wave_blocks(a, visit);
+    const BlockRanges<Rows>& blocks = parked(wave_blocks(a, visit));
     const bool owns_queries = a.owns_queries, has_dp = a.sum != GradientSum::kWeights;
     const auto own = [&](const Heads& tensor) {
       return OwnRows{tensor, row_of(a, visit, tensor, owns_queries, visit.own.begin),
@@ -158,9 +160,10 @@ class AttentionGradientTask {
 
     Tiles& tiles = shared<Tiles>();
     const OwnRows score_rows = own(a.own[0]), gradient_rows = own(a.own[1]);
-    Scorer scorer(score_rows, stream(a.streamed[0], 0, a.streamed[0].width), tiles.scores);
-    Scorer gradient_scorer(gradient_rows, stream(a.streamed[1], 0, a.streamed[1].width),
-                           tiles.gradients);
+    const StreamedRows streams[] = {stream(a.streamed[0], 0, a.streamed[0].width),
+                                    stream(a.streamed[1], 0, a.streamed[1].width)};
+    Scorer scorer(score_rows, streams[0], tiles.scores);
+    Scorer gradient_scorer(gradient_rows, streams[1], tiles.gradients);
     const Index first_column = place_.slice * Width;
     FactorSource factor(
         stream(a.factor, first_column, clamp(a.factor.width - first_column, 0, Width)));
@@ -361,7 +364,7 @@ class AttentionGradientTask {
                                                         : 1 / kWeightScale;
     _Pragma("nounroll") for (int each = 0; each < kColumns * Result::kRuns; ++each) {
       const int j = each / Result::kRuns, run = each % Result::kRuns;
-      float values[kRun];
+      float values[kRun] = {};
       result_.copy_run(run, j, values);
       if (a.sum == GradientSum::kBiasSum)
         values[0] = across_groups<T>(values[0], [](float x, float y) { return x + y; });
@@ -380,8 +383,8 @@ class AttentionGradientTask {
   }
 
   const AttentionGradientArguments& a_;
-  SplitTask task_;
-  TilePlace place_;
+  Parked<SplitTask> task_;
+  Parked<TilePlace> place_;
   Result result_;
 };
 
@@ -398,15 +401,18 @@ using StreamedGradient = AttentionGradientTask<T, kStepTerms<T>, Width,
 #define TW_GRADIENT_KERNEL(type, shape, ...) \
   TW_KERNEL(tw_attention_gradient_##type##_##shape, AttentionGradientArguments, __VA_ARGS__)
 #define TW_GRADIENT_KERNELS(type, T)                                                      \
-  TW_GRADIENT_KERNEL(type, 64_resident, ResidentGradient<T, 64>)                          \
   TW_GRADIENT_KERNEL(                                                                     \
       type, 128_streamed,                                                                 \
       StreamedGradient<T, kStreamedGradientSlice, Fetch::along_terms, Fetch::along_rows>) \
   TW_GRADIENT_KERNEL(type, 64_gather,                                                     \
                      StreamedGradient<T, kGatheredSlice, Fetch::gather, Fetch::gather>)
 TW_FOR_EACH_TYPE(TW_GRADIENT_KERNELS)
-// In fp32, two operands this wide would not fit the registers.
+TW_GRADIENT_KERNEL(f16, 64_resident, ResidentGradient<F16, 64>)
+TW_GRADIENT_KERNEL(bf16, 64_resident, ResidentGradient<Bf16, 64>)
+#ifndef TW_FEW_REGISTERS  // These are the crowded ones.
+TW_GRADIENT_KERNEL(f32, 64_resident, ResidentGradient<F32, 64>)
 TW_GRADIENT_KERNEL(f16, 128_resident, ResidentGradient<F16, kWidestResidentHead>)
 TW_GRADIENT_KERNEL(bf16, 128_resident, ResidentGradient<Bf16, kWidestResidentHead>)
+#endif
 
 }  // namespace tw::gpu

@@ -9,6 +9,9 @@
 
 namespace tw::gpu {
 
+template <class Value>
+using Parked = decltype(parked(*static_cast<const Value*>(nullptr)));
+
 constexpr int kWaveRows = kOwnRows / kWaves;
 
 // The offsets of the next streamed rows, if they are in pages. They lie in LDS, and go round.
@@ -128,9 +131,11 @@ class StreamedScores {
 
   template <class Own>
   TW_INLINE void begin_block(const Own& own, Result& scores) {
-    BlockSource left{{rows_.first, rows_.row_stride, rows_.column_stride,
-                      static_cast<int>(min(rows_.count, Rows)), rows_.width},
-                     {rows_.ring, rows_.paged, position_}};
+    const Index position = Index{block_++} * Rows;
+    BlockSource left{
+        {rows_.first + position * rows_.row_stride, rows_.row_stride, rows_.column_stride,
+         static_cast<int>(min(rows_.count - position, Rows)), rows_.width},
+        {rows_.ring, rows_.paged, static_cast<unsigned>(position)}};
     const Heads& tensor = own.tensor();
     OwnSource<Own> right{{0, tensor.row_stride, tensor.column_stride, own.count, rows_.width}, own};
     const int steps = (rows_.width + kStepTerms<T> - 1) / kStepTerms<T>;
@@ -138,9 +143,6 @@ class StreamedScores {
       left.advance(kStepTerms<T>);
       right.advance(kStepTerms<T>);
     });
-    rows_.first += Rows * rows_.row_stride;
-    rows_.count -= Rows;
-    position_ += Rows;
   }
 
   template <bool Frugal = false>
@@ -160,9 +162,9 @@ class StreamedScores {
     TW_INLINE Row row(int i) const { return {own.address(i)}; }
   };
 
-  StreamedRows rows_;
+  Parked<StreamedRows> rows_;
   Shared& shared_;
-  unsigned position_ = 0;
+  unsigned block_ = 0;
 };
 
 // The left operand of a product whose terms are the streamed rows, such as Vᵀ in Oᵀ = Vᵀ Pᵀ.

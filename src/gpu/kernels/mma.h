@@ -38,7 +38,10 @@
 #define TW_MMA_16 NvidiaMma
 #define TW_MMA_32 Fma
 #define TW_MMA_TF32 RoundedTf32<NvidiaMma<Tf32>>
-#define TW_CAPABILITIES tw_capabilities__mma_sync__matrix_f16__matrix_bf16__matrix_tf32
+// It has as many vector registers as the others, but they also hold what a wave shares.
+#define TW_FEW_REGISTERS
+#define TW_CAPABILITIES \
+  tw_capabilities__mma_sync__matrix_f16__matrix_bf16__matrix_tf32__few_registers
 #else
 #define TW_MMA_16 Fma
 #define TW_MMA_32 Fma

@@ -9,6 +9,8 @@
 //   fresh(x)                             x, but what depends on it is computed here, and not
 //                                        earlier, where it would hold registers through a loop
 //   reread(arguments)                    the same, for what is read from a kernel's arguments
+//   parked(value)                        the same value, which all lanes share, kept out of vector
+//                                        registers until the next of its type is parked
 //   keep_order()                         stops the compiler moving instructions across it
 //   keep_reads_ahead()                   the same, for memory and matrix instructions only
 //   load_global, store_global, load_shared, store_shared, exp2, log2, reciprocal

@@ -53,7 +53,7 @@ class Stage {
  public:
   TW_INLINE explicit Stage(const Source& source) { locate(source); }
 
-  // A kernel that calls this before each commit keeps no addresses in registers between steps.
+  // Calling this again in each step frees the registers of the addresses in between.
   TW_INLINE void locate(const Source& source) {
     const unsigned thread = fresh(thread_index()) % kThreads;
     TW_UNROLL for (int p = 0; p < kPieces; ++p) {

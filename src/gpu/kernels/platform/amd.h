@@ -43,6 +43,8 @@ TW_INLINE auto fresh(auto x) {
 
 TW_INLINE const auto& reread(const auto& arguments) { return (&arguments)[uniform(fresh(0U))]; }
 
+TW_INLINE auto parked(const auto& value) { return value; }
+
 TW_INLINE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 // The mask lets VALU, SALU and TRANS instructions cross.
 TW_INLINE void keep_reads_ahead() { __builtin_amdgcn_sched_barrier(0x406); }

@@ -33,6 +33,18 @@ TW_INLINE auto fresh(auto x) {
 // Arguments take no registers here.
 TW_INLINE const auto& reread(const auto& arguments) { return arguments; }
 
+// What a wave shares would take a register in every lane, so it waits in shared memory.
+template <class Value>
+TW_INLINE const Value& parked(const Value& value) {
+  struct Slot {
+    alignas(Value) unsigned char bytes[sizeof(Value)];
+  };
+  Slot* slot = shared<Slot[kThreads / 32]>() + thread_index() / 32;
+  __nvvm_bar_warp_sync(~0U);
+  __builtin_memcpy(slot, &value, sizeof value);
+  return *reinterpret_cast<const Value*>(slot);
+}
+
 // ptxas does the scheduling.
 TW_INLINE void keep_order() {}
 TW_INLINE void keep_reads_ahead() {}
