@@ -83,6 +83,8 @@ class AttentionTask {
   static constexpr int kBand = LeftOrder<T, Keys>::kBand;
   // Such sums leave no registers to skip a block, or to fetch values during the softmax.
   static constexpr bool kWide = Width > kWidestResidentHead;
+  // These leave none to keep the values' addresses.
+  static constexpr bool kCrowded = Width * kBytes<T> > 256;
   static_assert(kSplitUnit % Keys == 0 && kQueries <= 2);
 
   struct Tables {
@@ -169,7 +171,7 @@ class AttentionTask {
         find_pages(keys, Index{block} * Keys + kPageRing / 2);
       Scores scores;
       barrier();
-      if (kWide) value_stage.locate(values);
+      if (kCrowded) value_stage.locate(values);
       value_stage.commit(value_tile);
       scorer.begin_block(rows_, scores);
       values.advance(Keys);
