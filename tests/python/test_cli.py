@@ -24,7 +24,9 @@ def test_run_prints_a_table():
 
 
 def test_run_prints_json_lines():
-    result = tilewave("run", "--json", "conv dtype=bf16 input=1x32x64x64 weight=32x32x3x3 pad=1")
+    # Left to itself, the family depends on whether the processor multiplies bf16.
+    line = "conv dtype=bf16 input=1x32x64x64 weight=32x32x3x3 pad=1"
+    result = tilewave("run", "--json", "--solver=implicit_gemm", line)
     (record,) = result.records
     assert record["output"] == [1, 32, 64, 64]
     assert (record["op"], record["family"], record["ok"]) == ("conv", "implicit_gemm", True)
