@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import multiprocessing
 import re
 from pathlib import Path
@@ -24,6 +25,9 @@ def _extra_bytes(tokens: int) -> tuple[int, int]:
     one = torch.ones(1, 1, 1, 1, requires_grad=True)
     torch.autograd.grad(tw.attention(one, one, one), one, one)  # Loads the code.
     *qkv, arriving = (torch.randn(1, tokens, _HEADS, _WIDTH, requires_grad=True) for _ in range(4))
+    # Freed memory would hide new, and an earlier peak a later one.
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
     before = _status("VmRSS")
     output = tw.attention(*qkv, causal=True)
     forward = _status("VmHWM") - before - output.nbytes
