@@ -16,10 +16,10 @@ struct Elements {
 
   TW_INLINE bool runs_across() const { return matrix.column_stride == size_of(T); }
   TW_INLINE bool runs_down() const { return matrix.row_stride == size_of(T); }
-  TW_INLINE float get(Index i, Index j) const { return read_element(T, matrix.at(i, j)); }
+  TW_INLINE float get(Index i, Index j) const { return load_element<T>(matrix.at(i, j)); }
   TW_INLINE Vec get_across(Index i, Index j) const { return load_elements<T>(across(i, j)); }
   TW_INLINE Vec get_down(Index i, Index j) const { return load_elements<T>(down(i, j)); }
-  TW_INLINE void set(Index i, Index j, float x) const { write_element(T, matrix.at(i, j), x); }
+  TW_INLINE void set(Index i, Index j, float x) const { store_element<T>(matrix.at(i, j), x); }
   TW_INLINE void set_across(Index i, Index j, Vec x) const { store_elements<T>(across(i, j), x); }
   TW_INLINE void set_down(Index i, Index j, Vec x) const { store_elements<T>(down(i, j), x); }
 

@@ -44,7 +44,7 @@ template <DType T, int Rows, int Columns>
   tile.for_each([&](Index i, Index j, Vec lanes) TW_INLINE_LAMBDA {
     float sum = sum_lanes(lanes);
     for (Index k = vectors * kLanes; k < terms; ++k) {
-      sum += a[i * a_step + k] * read_element(T, b.at(k, j));
+      sum += a[i * a_step + k] * load_element<T>(b.at(k, j));
     }
     float& total = sums[i * kBlockColumns + j];
     total = add ? total + sum : sum;

@@ -203,6 +203,27 @@ TW_INLINE void store_elements(std::byte* to, Vec x) {
   }
 }
 
+using HalfBits = std::uint16_t __attribute__((vector_size(sizeof(Halves))));
+
+// One element. The vector unit converts fp16 several times faster than integer code does.
+template <DType T>
+TW_INLINE float load_element(const std::byte* from) {
+  if constexpr (T == DType::kF16) {
+    return from_f16(__builtin_bit_cast(Halves, HalfBits{read_unaligned<std::uint16_t>(from)}))[0];
+  } else {
+    return read_element(T, from);
+  }
+}
+
+template <DType T>
+TW_INLINE void store_element(std::byte* to, float x) {
+  if constexpr (T == DType::kF16) {
+    write_unaligned(to, __builtin_bit_cast(HalfBits, to_f16(Vec{x}))[0]);
+  } else {
+    write_element(T, to, x);
+  }
+}
+
 // Calls body(dtype) with a float type as a constant.
 template <class Body>
 TW_INLINE void with_dtype(DType dtype, const Body& body) {
