@@ -6,7 +6,32 @@
 namespace tw::cpu {
 namespace {
 
-constexpr double kTileCycles = 25, kBlockCycles = 2000;
+constexpr double kVectorCycles = 5.4, kBlockCycles = 2900;  // To start and finish each.
+constexpr double kLaneSumCycles = 17;                       // To add up a vector's lanes.
+
+// For one vector of sums.
+double multiply_cycles(const Correlation& nest, const Cut& cut, Lanes across) {
+  const bool by_group = across == Lanes::kGroups;
+  const double terms = volume(cut.channels.most, cut.block_taps());
+  const double slowdown = by_group ? 1.4 : 1.6;  // Measured, over the count of instructions.
+  if (slide_stride(nest, across) == 0) {
+    // With one filter, each multiply needs a load, which among pixels is unaligned.
+    return terms * slowdown * (cut.filters.most > 1 ? 0.55 : by_group ? 0.62 : 0.85);
+  }
+  const int along = sliding_axis(across);
+  const Index slid = cut.outputs[along].most, whole_tiles = slid / kSlideOutputs * kSlideOutputs;
+  const double per_tap = slowdown * (0.55 * volume(whole_tiles) + volume(slid - whole_tiles) + 0.5);
+  return terms * (per_tap + 1 / volume(cut.taps[along].most)) / volume(slid);
+}
+
+// Rows that follow each other in the output are copied as one, if the lanes are groups.
+Run output_run(const Correlation& nest, const Cut& cut, Lanes across) {
+  const Index element = size_of(nest.dtype), width = cut.outputs[3].most;
+  const bool joined = across == Lanes::kGroups && width == nest.axes[3].outputs.size &&
+                      nest.axes[2].outputs.step.output == width * element;
+  return {joined ? width * cut.outputs[2].most : width,
+          nest.axes[3].outputs.step.output == element};
+}
 
 Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_weights,
              const Device& device) {
@@ -20,14 +45,8 @@ Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_we
                             min(cut.box_pixels() / width, kDirectWords), min(width, kDirectWords));
   const double pixels = patch_pixels(nest, cut, !by_group);
 
-  // With one filter and no sliding, each multiply needs a load, which among pixels is unaligned.
-  const int along = sliding_axis(across);
-  const Index slid = cut.outputs[along].most, whole_tiles = slid / kSlideOutputs * kSlideOutputs;
-  double per_multiply = filters > 1 ? 0.55 : by_group ? 0.62 : 0.85;
-  if (slide_stride(nest, across) > 0)
-    per_multiply = (0.55 * volume(whole_tiles) + volume(slid - whole_tiles) + 0.5) / volume(slid);
   const double vectors = volume(layout.vectors, by_group ? group_words / lanes : groups, filters);
-  const double multiplies = vectors * (volume(terms) * per_multiply + kTileCycles / 10);
+  const double multiplies = vectors * (multiply_cycles(nest, cut, across) + kVectorCycles);
   const auto copy = [&](double elements, Run along_width, Index Offsets::* role, const Loop& planes,
                         Index count) {
     const Run by_groups{groups, nest.groups.step.*role == element};
@@ -39,17 +58,17 @@ Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_we
   const double patch =
       (by_group && reads_in_place(nest, lanes) ? 0.5 : 1) *
       copy(pixels, patch_run(nest, cut, 3, !by_group), &Offsets::input, nest.channels, channels);
-  const double outputs =
-      copy(volume(cut.box_pixels()), {width, nest.axes[3].outputs.step.output == element},
-           &Offsets::output, nest.filters, filters);
+  const double outputs = copy(volume(cut.box_pixels()), output_run(nest, cut, across),
+                              &Offsets::output, nest.filters, filters);
   const double weights =
-      weight_cycles(device, nest, cut, {groups, nest.groups.step.weight == element});
+      weight_cycles(device, nest, cut, {groups, nest.groups.step.weight == element}) +
+      (sums_weights && !by_group ? volume(groups, filters, terms) * kLaneSumCycles : 0);
 
   const double boxes = volume(cut.boxes(nest)), blocks = volume(cut.term_blocks(nest));
   // Nothing fetches a set's first patch ahead of time, so it takes about twice as long.
   Cost cost{volume(cut.filter_sets(nest)) *
             (2 * patch + boxes * blocks * (multiplies + patch + kBlockCycles) +
-             boxes * (sums_weights ? blocks : 1) * outputs +
+             boxes * (sums_weights ? blocks : kWriteFactor) * outputs +
              blocks * (sums_weights || blocks == 1 ? 1 : boxes) * weights)};
   const double plane =
       by_group ? pixels * volume(layout.pixel_step) : (pixels + 32) * volume(groups);

@@ -4,8 +4,9 @@
 namespace tw::cpu {
 namespace {
 
-constexpr double kTileCycles = 20;  // To start a tile, and to save it.
-constexpr double kBlockCycles = 1500;
+constexpr double kTileCycles = 50;      // To start a tile, and to save it.
+constexpr double kLeastTermCycles = 7;  // For a tile's term, whose inputs are found by table.
+constexpr double kPixelCycles = 2.6, kBlockCycles = 1800;
 
 Index terms_per_word(const Correlation& nest, const Kernels& kernels) {
   return kernels.precision(nest.dtype) == DType::kBf16 ? 2 : 1;
@@ -52,15 +53,20 @@ Cost cost_of(const Correlation& nest, const Cut& cut, bool sums_weights, const D
 
   // A narrow tile loads an operand for each multiply.
   const bool narrow = filters <= device.kernels->lanes && rows >= kNarrowTileRows;
-  const double term_cycles = narrow ? 0.58 * volume(rows) : device.tile_cycles(rows, filters);
+  const double term_cycles =
+      narrow ? 0.95 * volume(rows)
+             : std::max(device.tile_cycles(rows, filters), tiles * kLeastTermCycles);
 
   const double sets = volume(cut.filter_sets(nest));
   const double boxes = volume(cut.boxes(nest)), blocks = volume(cut.term_blocks(nest));
   const double filled = volume(nest.pixels(), nest.channels.size, nest.taps()) /
                         (boxes * blocks * volume(pixels, terms));
-  const double each = filled * (term_cycles * volume(depth) + tiles * kTileCycles) + patch +
-                      (sums_weights ? outputs : weights) + kBlockCycles;
-  Cost cost{sets * (boxes * blocks * each + (sums_weights ? blocks * weights : boxes * outputs))};
+  const double multiplies =
+      term_cycles * volume(depth) + tiles * kTileCycles + volume(pixels) * kPixelCycles;
+  const double each =
+      filled * multiplies + patch + (sums_weights ? outputs : weights) + kBlockCycles;
+  const double results = sums_weights ? blocks * weights : boxes * outputs * kWriteFactor;
+  Cost cost{sets * (boxes * blocks * each + results)};
   cost.require(volume(rows), kBlockRows);
   cost.require(volume(depth), kMaxDepthBlock);
   cost.require(volume(filters), kBlockColumns);

@@ -9,13 +9,16 @@ namespace tw::cpu {
 namespace {
 
 constexpr double kTaskCycles = 400;
+constexpr double kPackedTaskCycles = 290, kPackedTileCycles = 26;
+constexpr double kPackingFactor = 1.4;  // A panel's rows are short, and far apart in the matrix.
 
 // For a copy that should run along `along`, of a tensor whose strides `stride` picks.
 double copy_cycles(const ProductAxis& along, const ProductAxis& other, Index ProductAxis::* stride,
                    Index lanes) {
   double each = kScalarCopy;
-  if (other.*stride == 1 && min(along.size, other.size) >= lanes) each = kTransposingCopy;
-  if (along.*stride == 1 && along.size >= lanes) each = kStraightCopy;
+  if (other.*stride == 1 && min(along.size, other.size) >= lanes)
+    each = kPackingFactor * kTransposingCopy;
+  if (along.*stride == 1 && along.size >= lanes) each = kPackingFactor * kStraightCopy;
   return volume(along.size, other.size) * each;
 }
 
@@ -87,10 +90,14 @@ class Oriented {
 
   void add_tiled(Offer& offer) const {
     const Index down = ceil_div(p_.m.size, kBlockRows), across = ceil_div(p_.n.size, kBlockColumns);
+    const double tiles =
+        volume(ceil_div(p_.m.size, kTileRows), ceil_div(p_.n.size, kernels_.tile_columns),
+               ceil_div(p_.k.size, kMaxDepthBlock));
+    const double copies = volume(across) * copy(p_.k, p_.m, &ProductAxis::a) +
+                          volume(down) * copy(p_.n, p_.k, &ProductAxis::b) +
+                          copy(p_.n, p_.m, &ProductAxis::output);
     add(offer, "packed", kernels_.matmul, kernels_.precision(p_.dtype), kTileRows,
-        tile_cycles(p_.m.size, p_.n.size) + volume(across) * copy(p_.k, p_.m, &ProductAxis::a) +
-            volume(down) * copy(p_.n, p_.k, &ProductAxis::b) +
-            copy(p_.n, p_.m, &ProductAxis::output));
+        tile_cycles(p_.m.size, p_.n.size) + tiles * kPackedTileCycles + copies + kPackedTaskCycles);
   }
 
   void add_few_rows(Offer& offer) const {
@@ -102,13 +109,13 @@ class Oriented {
                            copy(p_.n, p_.m, &ProductAxis::output) +
                            streaming(device_.multiply_cycles(volume(m, n, k)) * 1.3);
     if (p_.k.b == 1 && m <= kMaxDotRows) {
-      const double tails = volume(m, n, kernels_.lanes + 2 * (k % kernels_.lanes));
+      const double tails = 1.4 * volume(m, n, kernels_.lanes + 2 * (k % kernels_.lanes));
       add(offer, "dot_columns", kernels_.dot_columns, DType::kF32, m, by_rows + tails);
     }
     if (p_.k.b == 1 && m <= kMaxStreamRows) {
       add(offer, "stream_columns", kernels_.stream_columns, kernels_.precision(p_.dtype), m,
           across * copy(p_.m, p_.k, &ProductAxis::a) + copy(p_.m, p_.n, &ProductAxis::output) +
-              streaming(tile_cycles(n, m) * 1.03 + volume(n, k) * 0.15) + volume(n) * 10);
+              streaming(tile_cycles(n, m) * 0.92 + volume(n, k) * 0.19) + volume(n) * 11);
     }
     if (p_.n.b == 1 && m <= kTileRows) {
       const double tail = n % kernels_.tile_columns == 0 ? 0 : volume(k, kernels_.tile_columns);

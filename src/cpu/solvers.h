@@ -12,8 +12,11 @@
 
 namespace tw::cpu {
 
-// Cycles for each element moved, by how the copy goes.
-constexpr double kStraightCopy = 0.4, kTransposingCopy = 0.7, kScalarCopy = 2;
+// The solvers' costs are in cycles, and are fitted to timings: see docs/architecture.md.
+
+// For each element moved, by how the copy goes.
+constexpr double kStraightCopy = 0.25, kTransposingCopy = 0.4, kScalarCopy = 1.1;
+constexpr double kWriteFactor = 1.4;  // For a copy into a tensor, whose lines are fetched first.
 
 struct Device {
   const Kernels* kernels;

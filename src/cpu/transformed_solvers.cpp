@@ -13,9 +13,35 @@
 namespace tw::cpu {
 namespace {
 
-constexpr double kTileCycles = 25, kBlockCycles = 4000, kCallCycles = 15;
-constexpr double kFarLineCycles = 3;  // For a line that leaves the L2 cache, or comes back.
-constexpr Index kCacheWords = 96 << 10, kMostProducts = 10000;
+constexpr double kTileCycles = 12, kPlaneCycles = 25, kCallCycles = 33, kBlockCycles = 2800;
+constexpr Index kMostProducts = 10000;
+
+// Data of up to this many words stays in the L2 cache on any processor, and beyond this on none.
+constexpr Index kNearWords = 96 << 10, kFarWords = 256 << 10;
+
+// What a line costs a transform, whose scattered accesses defeat the prefetcher.
+double scattered_line_cycles(Index held_words) {
+  return held_words > kFarWords ? 8.9 : held_words > kNearWords ? 1.2 : 0;
+}
+
+// What it costs the products, which read in order.
+double streamed_line_cycles(double held_words) {
+  return held_words > kFarWords ? 3.8 : held_words > kNearWords ? 0.9 : 0;
+}
+
+// For what each panel's products fetch again: the transformed inputs, and unfinished sums or kept
+// weights.
+double refetch_cycles(const TransformLayout& layout) {
+  const auto fetch = [&](const ProductPlanes& planes, double held_words) {
+    return volume(layout.panels, planes.words / kLine) * streamed_line_cycles(held_words);
+  };
+  double cycles = fetch(layout.left, volume(layout.left.words + layout.right.words));
+  if (layout.sum_panels > 1)
+    cycles += fetch(layout.sums, volume(layout.sums.words, layout.sum_panels)) / 2;
+  if (layout.keeps_weights)
+    cycles += fetch(layout.right, volume(layout.right.words, layout.right_panels)) / 2;
+  return cycles;
+}
 
 // To take one line of a tile to its products, or back, from `lengths` points on each axis.
 double transform_cycles(const Transforms& transforms, const Index (&lengths)[3], Index batch,
@@ -26,8 +52,8 @@ double transform_cycles(const Transforms& transforms, const Index (&lengths)[3],
     if (points == 1) continue;
     sequences /= volume(lengths[a]);
     const double vector = transforms.fourier
-                              ? volume(points, std::bit_width(std::uint64_t(points)) + 2)
-                              : volume(points + lengths[a]);
+                              ? 2.9 * volume(points, std::bit_width(std::uint64_t(points)) + 2)
+                              : 2.2 * volume(points + lengths[a]);
     cycles +=
         sequences * (vector * volume(kLine / device.kernels->lanes) + kCallCycles / volume(batch));
     sequences *= volume(transforms.products(a));
@@ -53,9 +79,8 @@ Cost cost_of(const ConvTask& task, const Cut& cut, bool sums_weights, const Devi
   }
   const Index taps[] = {cut.taps[1].most, cut.taps[2].most, cut.taps[3].most};
   const Index row = min(layout.batch, ceil_div(cut.outputs[3].most, layout.tile_outputs[2]));
-  const double far = layout.left.words + layout.right.words + layout.sums.words > kCacheWords
-                         ? products * kFarLineCycles
-                         : 0;
+  const double far =
+      products * scattered_line_cycles(layout.left.words + layout.right.words + layout.sums.words);
 
   const auto lanes = [&](const Loop& loop, Index most, Index Offsets::* role) {
     return by_group ? Run{cut.groups.most, nest.groups.step.*role == element}
@@ -74,10 +99,11 @@ Cost cost_of(const ConvTask& task, const Cut& cut, bool sums_weights, const Devi
       tiles * volume(input_lines) *
           (transform_cycles(transforms, transforms.points, row, device) + far);
   const double outputs =
-      copy_cycles(
-          device, volume(cut.box_pixels(), cut.filters.most, cut.groups.most),
-          lanes(nest.filters, cut.filters.most, &Offsets::output),
-          along_width(cut.outputs[3].most, nest.axes[3].outputs.step.output, cut.outputs[3].gap)) +
+      (sums_weights ? 1 : kWriteFactor) *
+          copy_cycles(device, volume(cut.box_pixels(), cut.filters.most, cut.groups.most),
+                      lanes(nest.filters, cut.filters.most, &Offsets::output),
+                      along_width(cut.outputs[3].most, nest.axes[3].outputs.step.output,
+                                  cut.outputs[3].gap)) +
       tiles * volume(lines) *
           (transform_cycles(transforms, layout.tile_outputs, row, device) + far);
   const double weights =
@@ -88,14 +114,14 @@ Cost cost_of(const ConvTask& task, const Cut& cut, bool sums_weights, const Devi
   const Index rows = sums_weights ? channels : layout.tiles,
               depth = sums_weights ? layout.tiles : channels;
   const double multiplies =
-      products * (by_group ? tiles * 6
+      products * (by_group ? tiles * 7.2
                            : device.tile_cycles(rows, lines * kLine) * volume(depth) * tiles /
                                      volume(layout.tiles) +
                                  volume(lines) * (volume(ceil_div(rows, kTileRows)) * kTileCycles +
-                                                  2 * kCallCycles));
+                                                  kPlaneCycles));
   const double pairs = volume(boxes, blocks);
   Cost cost{volume(cut.filter_sets(nest)) *
-            (pairs * (inputs + multiplies + kBlockCycles) +
+            (pairs * (inputs + multiplies + refetch_cycles(layout) + kBlockCycles) +
              (sums_weights ? pairs : volume(boxes)) * outputs +
              (sums_weights || layout.keeps_weights ? volume(blocks) : pairs) * weights)};
   cost.require(volume(layout.words()), TransformLayout::kRoom);
