@@ -3,14 +3,14 @@ tilewave_dependency(fmt fmt::fmt https://github.com/fmtlib/fmt.git 10.2.1)
 tilewave_dependency(nlohmann_json nlohmann_json::nlohmann_json
                     https://github.com/nlohmann/json.git v3.11.3)
 
-add_executable(tilewave_cli
-  available_memory.cpp explain.cpp find_db.cpp info.cpp line_reader.cpp main.cpp
-  miopen_command.cpp run.cpp terminal.cpp trial.cpp workload.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(tilewave_cli ${sources})
 target_link_libraries(tilewave_cli PRIVATE
-  tilewave_reference CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+  tilewave_internal CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 target_compile_definitions(tilewave_cli PRIVATE TW_VERSION_TEXT="${PROJECT_VERSION}")
 set_target_properties(tilewave_cli PROPERTIES
   OUTPUT_NAME tilewave RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-# These two spend their time in the compiler, not in the program.
-set_source_files_properties(main.cpp info.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# These spend their time in the compiler, not in the program.
+set_source_files_properties(config.cpp db.cpp info.cpp main.cpp record_lines.cpp tune.cpp
+                            PROPERTIES COMPILE_OPTIONS -O0)
 install(TARGETS tilewave_cli)

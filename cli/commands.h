@@ -12,15 +12,32 @@ namespace tw::cli {
 struct Options {
   Context context;
   bool json = false;
-  int repeats = 0;  // 0 chooses by the time that a run takes.
+  int repeats = 0;     // 0 chooses by the time that a run takes.
+  bool stale = false;  // For db_clean.
 };
+
+using Words = std::vector<std::string>;
 
 Status run(const Workload& workload, const Options& options);
 Status explain(const Workload& workload, const Options& options);
+Status tune(const Workload& workload, const Options& options);
 Status info(const Options& options);
+
+// These take the words that follow the subcommand.
+Status db_list(const Words& none, const Options& options);
+Status db_export(const Words& file, const Options& options);
+Status db_import(const Words& files, const Options& options);
+Status db_clean(const Words& none, const Options& options);
+
+Status config_list(const Words& none, const Options& options);
+Status config_get(const Words& name, const Options& options);
+Status config_set(const Words& name_and_value, const Options& options);
+Status config_unset(const Words& name, const Options& options);
+Status config_reference(const Words& none, const Options& options);
 
 // The library's record, with what the log adds to it.
 nlohmann::ordered_json job_record(const Job& job, const Selection& selection);
+std::string json_line(const nlohmann::ordered_json& record);
 void print_json_line(const nlohmann::ordered_json& record);
 
 }  // namespace tw::cli

@@ -4,15 +4,27 @@
 
 #include "commands.h"
 #include "core/text.h"
+#include "select/report.h"
 #include "terminal.h"
 
 namespace tw::cli {
 namespace {
 
+std::string describe_basis(const Selection& selection) {
+  if (!selection.tuned) return "the estimates";
+  const std::string time = fmt::format("{:.3g} ms", selection.tuned->ms);
+  if (selection.basis == Basis::kSimilarRecord) {
+    return concat("the record of a similar shape: ", printable(selection.tuned->problem));
+  }
+  return concat("its record in the ", selection.basis == Basis::kRecord ? "tuning" : "system",
+                " database, of ", time);
+}
+
 void print_explanation(const Job& job, const Selection& selection) {
   fmt::print("{}\n  from {}; count {}; {:.3g} GFLOP; device {} ({})\n", text(job.problem),
              job.place, job.count, flops(job.problem) / 1e9, selection.device,
              selection.architecture);
+  if (selection.winner()) fmt::print("  chosen by {}\n", describe_basis(selection));
   for (const Candidate& candidate : selection.candidates) {
     fmt::print("  {} {:<18} {}", &candidate == selection.winner() ? '*' : ' ',
                candidate.solver->name, candidate.reason.empty() ? "chosen" : candidate.reason);
@@ -28,15 +40,17 @@ void print_explanation(const Job& job, const Selection& selection) {
 }  // namespace
 
 nlohmann::ordered_json job_record(const Job& job, const Selection& selection) {
-  auto record = nlohmann::ordered_json::parse(selection.record());
+  auto record = nlohmann::ordered_json::parse(report(selection));
   record["count"] = job.count;
   record["line"] = job.line;
   return record;
 }
 
-void print_json_line(const nlohmann::ordered_json& record) {
-  fmt::print("{}\n", record.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+std::string json_line(const nlohmann::ordered_json& record) {
+  return record.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
 }
+
+void print_json_line(const nlohmann::ordered_json& record) { fmt::print("{}", json_line(record)); }
 
 Status explain(const Workload& workload, const Options& options) {
   for (const Job& job : workload.jobs) {

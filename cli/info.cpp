@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "commands.h"
@@ -15,21 +14,13 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::string cpu_model() {
-  std::ifstream file("/proc/cpuinfo");
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with("model name")) return concat(trim(line.substr(line.find(':') + 1)));
-  }
-  return "unknown model";
-}
-
 Json describe_cpu(const cpu::Device& device) {
   Json built = Json::array(), available = Json::array();
   for (const auto& set : cpu::instruction_sets()) {
     built.push_back(set.kernels->name);
     if (set.available) available.push_back(set.kernels->name);
   }
-  return {{"model", cpu_model()},
+  return {{"model", cpu::model_name()},
           {"threads", device.threads.count()},
           {"isa", device.kernels->name},
           {"isas_built", built},
@@ -64,12 +55,13 @@ Json describe(const Context& context) {
     report["solvers"].push_back({{"name", solver.name},
                                  {"op", solver.op},
                                  {"family", solver.family},
+                                 {"version", solver.version},
                                  {"general", solver.general}});
   }
   for (const Setting& setting : setting_registry()) {
     report["settings"].push_back({{"name", setting.name},
                                   {"value", setting.print(context.settings())},
-                                  {"type", setting.type},
+                                  {"type", setting.type.name},
                                   {"group", setting.group},
                                   {"default", setting.default_value},
                                   {"help", setting.help}});
@@ -122,7 +114,7 @@ Status info(const Options& options) {
   }
   fmt::print("\nSettings\n");
   for (const Json& setting : report["settings"]) {
-    fmt::print("  {:<14} {}\n", plain(setting["name"]), plain(setting["value"]));
+    fmt::print("  {:<19} {}\n", plain(setting["name"]), plain(setting["value"]));
   }
   return Status::kOk;
 }

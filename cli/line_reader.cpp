@@ -7,36 +7,11 @@
 #include <utility>
 #include <vector>
 
+#include "core/encoding.h"
 #include "core/error.h"
 
 namespace tw::cli {
 namespace {
-
-enum class Encoding { kUtf8, kUtf16Little, kUtf16Big };
-
-Encoding detect_encoding(std::string_view start) {
-  if (start.starts_with("\xff\xfe")) return Encoding::kUtf16Little;
-  if (start.starts_with("\xfe\xff")) return Encoding::kUtf16Big;
-  // Without a mark, the zero bytes of UTF-16's ASCII are dropped as the lines are cleaned.
-  return Encoding::kUtf8;
-}
-
-// Problems are written in ASCII. Of the rest, only what editors put in its place matters.
-void append_utf16(std::string& text, std::string_view bytes, Encoding encoding) {
-  const size_t high = encoding == Encoding::kUtf16Little ? 1 : 0;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    const unsigned unit = static_cast<unsigned char>(bytes[at + high]) << 8U |
-                          static_cast<unsigned char>(bytes[at + 1 - high]);
-    if (unit < 0x80) {
-      text += static_cast<char>(unit);
-    } else if (unit < 0x800) {
-      text += {char(0xc0 | unit >> 6), char(0x80 | (unit & 0x3f))};
-    } else {
-      text +=
-          {char(0xe0 | unit >> 12), char(0x80 | (unit >> 6 & 0x3f)), char(0x80 | (unit & 0x3f))};
-    }
-  }
-}
 
 constexpr std::pair<std::string_view, std::string_view> kLookalikes[] = {
     {"\xef\xbb\xbf", ""},   {"\xff\xfe", ""},       {"\xfe\xff", ""},   // Byte-order marks
@@ -144,11 +119,7 @@ void read_lines(std::FILE* file, const std::function<void(const Line&)>& consume
     if (std::ferror(file) != 0) throw invalid(std::generic_category().message(errno));
     if (first) encoding = detect_encoding(bytes);
     text.clear();
-    if (encoding == Encoding::kUtf8) {
-      text = bytes;
-    } else {
-      append_utf16(text, bytes, encoding);
-    }
+    append_decoded(text, bytes, encoding);
     if (text.find('\0') != std::string::npos) std::erase(text, '\0');
     splitter.feed(text);
   }

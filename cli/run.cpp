@@ -6,6 +6,7 @@
 
 #include "commands.h"
 #include "core/error.h"
+#include "select/testbed.h"
 #include "terminal.h"
 #include "trial.h"
 
@@ -13,27 +14,33 @@ namespace tw::cli {
 namespace {
 
 struct Outcome {
-  std::optional<Trial> trial;  // Absent if the problem could not run.
-  std::string fault;
+  Selection selection;
+  std::optional<Trial> trial{};  // Absent if the problem could not run.
+  std::string fault{};
 };
 
 Outcome attempt(const Job& job, const Options& options) {
+  Outcome outcome{select_solver(job.problem, options.context)};
   try {
-    const Trial trial = run_trial(job.problem, options.context, options.repeats);
-    return {trial, trial.fault};
+    Testbed::require_room(job.problem, outcome.selection.gpu);
+    const Plan plan(job.problem, options.context);
+    outcome.selection = plan.selection();
+    outcome.trial = run_trial(plan, options.repeats);
+    outcome.fault = outcome.trial->fault;
   } catch (const Error& error) {
-    return {std::nullopt, error.what()};
+    outcome.fault = error.what();
   } catch (const std::bad_alloc&) {
-    return {std::nullopt, "out of memory"};
+    outcome.fault = "out of memory";
   }
+  return outcome;
 }
 
 double gflops(const Job& job, const Trial& trial) {
   return trial.ms > 0 ? flops(job.problem) / trial.ms / 1e6 : 0;
 }
 
-void print_record(const Job& job, const Selection& selection, const Outcome& outcome) {
-  auto record = job_record(job, selection);
+void print_record(const Job& job, const Outcome& outcome) {
+  auto record = job_record(job, outcome.selection);
   for (const char* key : {"ms", "gflops", "error", "sampled"}) record[key] = nullptr;
   if (const auto& trial = outcome.trial) {
     record["ms"] = trial->ms;
@@ -48,8 +55,9 @@ void print_record(const Job& job, const Selection& selection, const Outcome& out
 
 constexpr std::string_view kRow = "{:>6} {:>10} {:>8} {:>8}  {:<8} {:<18} {}\n";
 
-void print_row(const Job& job, const Selection& selection, const Outcome& outcome) {
-  const std::string_view solver = selection.winner() ? selection.winner()->solver->name : "-";
+void print_row(const Job& job, const Outcome& outcome) {
+  const Candidate* winner = outcome.selection.winner();
+  const std::string_view solver = winner ? winner->solver->name : "-";
   if (const auto& trial = outcome.trial) {
     fmt::print(kRow, job.count, fmt::format("{:.3f}", trial->ms),
                fmt::format("{:.1f}", gflops(job, *trial)), fmt::format("{:.1e}", trial->error),
@@ -77,8 +85,7 @@ Status run(const Workload& workload, const Options& options) {
                             fmt::format("{}/{} {}", i + 1, jobs.size(), text(job.problem)));
       return attempt(job, options);
     }();
-    (options.json ? print_record : print_row)(job, select_solver(job.problem, options.context),
-                                              outcome);
+    (options.json ? print_record : print_row)(job, outcome);
     if (!outcome.fault.empty()) complain(concat(job.place, ": ", outcome.fault));
     if (!outcome.trial) continue;
     ++(outcome.fault.empty() ? right : wrong);

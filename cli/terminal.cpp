@@ -4,20 +4,14 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdio>
+#include <string>
 
 namespace tw::cli {
 
 void complain(std::string_view message) {
   std::fflush(stdout);
   std::fputs(fmt::format("tilewave: {}\n", message).c_str(), stderr);
-}
-
-std::string printable(std::string_view text) {
-  std::string result(text);
-  std::ranges::replace_if(result, [](unsigned char c) { return c < 0x20 || c == 0x7f; }, '?');
-  return result;
 }
 
 ProgressBar::ProgressBar(double fraction, std::string_view label)

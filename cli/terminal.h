@@ -1,15 +1,11 @@
 // Messages and progress, which go to standard error.
 #pragma once
 
-#include <string>
 #include <string_view>
 
 namespace tw::cli {
 
 void complain(std::string_view message);
-
-// A file name with its control characters replaced, so that it cannot steer the terminal.
-std::string printable(std::string_view text);
 
 // Shows one line for as long as it lives, if standard error is a terminal.
 class ProgressBar {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "select/context.h"
+#include "select/plan.h"
 
 namespace tw::cli {
 
@@ -14,7 +14,6 @@ struct Trial {
   std::string fault;  // Why the result is wrong; empty if it is right.
 };
 
-// Throws an Error if the problem cannot run. One too large for memory allocates nothing.
-Trial run_trial(const Problem& problem, const Context& context, int repeats);
+Trial run_trial(const Plan& plan, int repeats);
 
 }  // namespace tw::cli

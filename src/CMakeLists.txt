@@ -18,15 +18,12 @@ list(TRANSFORM instruction_sets REPLACE ".+" "$<TARGET_OBJECTS:tilewave_kernels_
 
 tilewave_embed_gpu_code()
 
-file(GLOB internal_sources CONFIGURE_DEPENDS core/*.cpp cpu/*.cpp gpu/*.cpp select/*.cpp)
+file(GLOB internal_sources CONFIGURE_DEPENDS
+     core/*.cpp cpu/*.cpp gpu/*.cpp reference/*.cpp select/*.cpp tuning/*.cpp)
 add_library(tilewave_internal STATIC ${internal_sources} ${kernel_objects}
             $<TARGET_OBJECTS:tilewave_code_objects>)
 target_include_directories(tilewave_internal PUBLIC .)
 target_link_libraries(tilewave_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
-
-file(GLOB reference_sources CONFIGURE_DEPENDS reference/*.cpp)
-add_library(tilewave_reference STATIC ${reference_sources})
-target_link_libraries(tilewave_reference PUBLIC tilewave_internal)
 
 file(GLOB api_sources CONFIGURE_DEPENDS api/*.cpp)
 add_library(tilewave SHARED ${api_sources})

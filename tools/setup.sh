@@ -83,7 +83,8 @@ build() {
   local folder=$root/build/$1 targets log
   read -ra targets <<<"$2"
   shift 2
-  need_packages g++ cmake ninja-build ccache libcli11-dev libfmt-dev nlohmann-json3-dev libgtest-dev
+  need_packages g++ cmake ninja-build ccache libcli11-dev libfmt-dev nlohmann-json3-dev \
+    libgtest-dev libsqlite3-0
   local -x CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
   local flags=(-G Ninja -DTILEWAVE_BUILD_TESTS=ON "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG"
     "-DCMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true)" -DTILEWAVE_GPU_TARGETS= "$@")

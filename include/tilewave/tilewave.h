@@ -71,14 +71,19 @@ typedef struct tw_tensor {
  * none changes it. */
 typedef struct tw_context tw_context;
 
-/* Starts from the defaults and the TILEWAVE_* environment variables. */
+/* Starts from the defaults, the config file and the environment. */
 TW_API tw_status tw_context_create(tw_context** context);
+TW_API tw_status tw_context_copy(const tw_context* context, tw_context** copy);
 TW_API void tw_context_destroy(tw_context* context);
 
 /* docs/settings.md lists the names and values. */
 TW_API tw_status tw_context_set(tw_context* context, const char* name, const char* value);
 /* The text lasts until this thread next calls tw_context_get. */
 TW_API tw_status tw_context_get(const tw_context* context, const char* name, const char** value);
+
+/* The stream on which later plans are about to run. While it is being captured into a graph,
+ * making a plan runs no search and no self-check. */
+TW_API tw_status tw_context_set_stream(tw_context* context, void* stream);
 
 /* Must call work(argument) on up to `threads` threads, and return when all those calls have. The
  * calls share the job among themselves, and none waits for another. */
@@ -102,6 +107,9 @@ TW_API void tw_plan_destroy(tw_plan* plan);
 /* The bytes of workspace that each concurrent run needs, where the tensors are and aligned to 16.
  * If 0, the workspace may be NULL. */
 TW_API size_t tw_plan_workspace(const tw_plan* plan);
+/* Whether a capture kept it from a search or a self-check. If so, make it again after the capture.
+ */
+TW_API int32_t tw_plan_is_provisional(const tw_plan* plan);
 /* One JSON object: solver, device, precision, and why other solvers lost. The plan owns it. */
 TW_API const char* tw_plan_record(const tw_plan* plan);
 

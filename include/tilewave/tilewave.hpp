@@ -71,6 +71,7 @@ class Context {
     check(tw_context_get(handle(), name.c_str(), &value));
     return value;
   }
+  void set_stream(void* stream) { check(tw_context_set_stream(handle(), stream)); }
   void set_thread_pool(tw_thread_pool_run run, void* pool, int threads) {
     check(tw_context_set_thread_pool(handle(), run, pool, threads));
   }
@@ -135,6 +136,7 @@ class Plan {
  public:
   const Tensor& output() const { return output_; }
   size_t workspace() const { return tw_plan_workspace(handle()); }
+  bool is_provisional() const { return tw_plan_is_provisional(handle()) != 0; }
   std::string record() const { return tw_plan_record(handle()); }
   tw_plan* handle() const { return handle_.get(); }
 

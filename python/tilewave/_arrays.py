@@ -41,8 +41,8 @@ class ArrayKind(Protocol):
 
     def needs_gradient(self, arrays: Iterable[Any]) -> bool: ...
 
-    def allows_tf32(self, array: Any, operation: str) -> bool:
-        """Whether the array's own library would let this operation round it to TF32."""
+    def switches(self, array: Any, operation: str) -> tuple[str, ...]:
+        """The settings whose counterparts in the array's own library are on for this operation."""
 
     def stream(self, gpu: int) -> int:
         """The one on which the array's library is now queueing its work for this GPU."""
@@ -122,7 +122,15 @@ class TorchTensors:
             getattr(array, "requires_grad", False) for array in arrays
         )
 
-    def allows_tf32(self, array: Any, operation: str) -> bool:
+    def switches(self, array: Any, operation: str) -> tuple[str, ...]:
+        torch = self.library
+        cudnn = torch.backends.cudnn
+        on: tuple[str, ...] = ("allow_tf32",) if self._allows_tf32(array, operation) else ()
+        if cudnn.deterministic or torch.are_deterministic_algorithms_enabled():
+            return (*on, "deterministic")
+        return (*on, "benchmark") if cudnn.benchmark else on
+
+    def _allows_tf32(self, array: Any, operation: str) -> bool:
         if array.is_cpu or array.dtype is not self.library.float32:
             return False
         backends = self.library.backends
@@ -187,8 +195,8 @@ class NumpyArrays:
     def needs_gradient(self, arrays: Iterable[Any]) -> bool:
         return False
 
-    def allows_tf32(self, array: Any, operation: str) -> bool:
-        return False
+    def switches(self, array: Any, operation: str) -> tuple[str, ...]:
+        return ()
 
     def stream(self, gpu: int) -> int:
         return 0

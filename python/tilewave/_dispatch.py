@@ -32,7 +32,8 @@ class _Call:
         self, operation: Operation, problem: Problem, context: Context, kind: ArrayKind, like: Any
     ) -> None:
         self.gpu = kind.gpu(like)
-        self.plan = Plan(operation, context, problem.fields, self.gpu)
+        stream = 0 if self.gpu is None else kind.stream(self.gpu)
+        self.plan = Plan(operation, context, problem.fields, self.gpu, stream)
         self.allocators = [kind.allocator(layout, like) for layout in problem.outputs]
         self.slices, self.data_names = problem.slices, problem.data_names
         words = Layout.dense("float32", (-(-self.plan.workspace // 4),))
@@ -61,7 +62,7 @@ def dispatch(
     """Runs `describe(*layouts, *options)` on the arrays. The last `optional` may be None."""
     kind = kind_of(next(iter(arrays)), names[0])
     given = [a if a is None else kind.accept(a, n) for a, n in zip(arrays, names, strict=True)]
-    context = current_context(kind.allows_tf32(given[0], operation.name))
+    context = current_context(kind.switches(given[0], operation.name))
 
     key = (describe, options, context, *[a if a is None else kind.signature(a) for a in given])
     call = _calls.get(key)
@@ -74,7 +75,8 @@ def dispatch(
         call = _Call(operation, problem, context, kind, given[0])
         if len(_calls) >= MAX_CACHED_PLANS:
             _calls.clear()  # Needs no lock, and plans are cheap to make again.
-        _calls[key] = call
+        if not call.plan.is_provisional:
+            _calls[key] = call
 
     outputs = [allocate(given[0]) for allocate in call.allocators]
     pointers = [a if a is None else kind.pointer(a) for a in (*given, *outputs)]

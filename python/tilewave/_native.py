@@ -43,12 +43,15 @@ def _function(name: str, result: Any, *arguments: Any) -> Any:
 _version = _function("tw_version", c_int32)
 _last_error = _function("tw_last_error", c_char_p)
 _context_create = _function("tw_context_create", c_int32, c_void_p)
+_context_copy = _function("tw_context_copy", c_int32, c_void_p, c_void_p)
 _context_destroy = _function("tw_context_destroy", None, c_void_p)
 _context_set = _function("tw_context_set", c_int32, c_void_p, c_char_p, c_char_p)
 _context_get = _function("tw_context_get", c_int32, c_void_p, c_char_p, POINTER(c_char_p))
+_context_set_stream = _function("tw_context_set_stream", c_int32, c_void_p, c_void_p)
 _share_openmp = _function("tw_context_share_openmp", c_int32, c_void_p, c_char_p, c_int)
 _plan_destroy = _function("tw_plan_destroy", None, c_void_p)
 _plan_workspace = _function("tw_plan_workspace", c_size_t, c_void_p)
+_plan_is_provisional = _function("tw_plan_is_provisional", c_int32, c_void_p)
 _plan_record = _function("tw_plan_record", c_char_p, c_void_p)
 
 
@@ -92,12 +95,17 @@ class Context:
         self.handle = c_void_p()
         _check(_context_create(byref(self.handle)))
         for name, value in settings:
-            if "\0" in name + value:
-                raise ValueError(f"{name}: contains a null character")
-            _check(_context_set(self.handle, name.encode(), os.fsencode(value)))
-        allow_tf32 = c_char_p()
-        _check(_context_get(self.handle, b"allow_tf32", byref(allow_tf32)))
-        self.leaves_tf32_open = allow_tf32.value == b"auto"
+            self.set(name, value)
+
+    def set(self, name: str, value: str) -> None:
+        if "\0" in name + value:
+            raise ValueError(f"{name}: contains a null character")
+        _check(_context_set(self.handle, name.encode(), os.fsencode(value)))
+
+    def get(self, name: str) -> str:
+        value = c_char_p()
+        _check(_context_get(self.handle, name.encode(), byref(value)))
+        return os.fsdecode(value.value or b"")
 
     def __del__(self, destroy: Any = _context_destroy) -> None:
         destroy(self.handle)
@@ -133,14 +141,27 @@ class Operation:
 
 class Plan:
     def __init__(
-        self, operation: Operation, context: Context, fields: dict[str, Any], gpu: int | None
+        self,
+        operation: Operation,
+        context: Context,
+        fields: dict[str, Any],
+        gpu: int | None,
+        stream: int = 0,
     ) -> None:
         self._handle = c_void_p()
         self._operation = operation
         self._data_size = ctypes.sizeof(operation.data)
         problem = operation.problem(fields, gpu)
-        _check(operation.plan(context.handle, byref(problem), byref(self._handle)))
+        # Threads share the context, but not their streams.
+        on_stream = c_void_p()
+        _check(_context_copy(context.handle, byref(on_stream)))
+        try:
+            _check(_context_set_stream(on_stream, stream))
+            _check(operation.plan(on_stream, byref(problem), byref(self._handle)))
+        finally:
+            _context_destroy(on_stream)
         self.workspace: int = _plan_workspace(self._handle)
+        self.is_provisional = bool(_plan_is_provisional(self._handle))
 
     def __del__(self, destroy: Any = _plan_destroy) -> None:
         destroy(self._handle)

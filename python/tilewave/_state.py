@@ -27,8 +27,12 @@ state = _ThreadState()
 
 
 @lru_cache(maxsize=64)
-def _context(settings: Settings, torch_threads: int) -> Context:
+def _context(settings: Settings, switches: tuple[str, ...], torch_threads: int) -> Context:
     context = Context(settings)
+    for name in switches:
+        # No variable or option may cancel a program's request for determinism.
+        if name == "deterministic" or context.get(name) == "auto":
+            context.set(name, "on")
     if torch_threads:
         # A second pool would fight PyTorch's, whose threads spin between its operations.
         library = Path(sys.modules["torch"].__path__[0], "lib", "libtorch_cpu.so")
@@ -36,14 +40,10 @@ def _context(settings: Settings, torch_threads: int) -> Context:
     return context
 
 
-def current_context(wants_tf32: bool = False) -> Context:
-    """`wants_tf32` decides if the setting allow_tf32 is auto."""
+def current_context(switches: tuple[str, ...] = ()) -> Context:
+    """`switches` are the settings that the arrays' own library has turned on."""
     get_threads = getattr(sys.modules.get("torch"), "get_num_threads", None)
-    threads = get_threads() if get_threads else 0
-    context = _context(state.settings, threads)
-    if wants_tf32 and context.leaves_tf32_open:
-        return _context((*state.settings, ("allow_tf32", "on")), threads)
-    return context
+    return _context(state.settings, switches, get_threads() if get_threads else 0)
 
 
 @contextmanager

@@ -10,13 +10,14 @@
 
 #include "core/error.h"
 #include "select/plan.h"
+#include "select/report.h"
 #include "tilewave/tilewave.h"
 
 struct tw_context : tw::Context {};
 
 struct tw_plan {
   tw::Plan plan;
-  std::string record = plan.selection().record();
+  std::string record = tw::report(plan.selection());
 };
 
 namespace tw::api {

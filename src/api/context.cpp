@@ -19,6 +19,13 @@ tw_status tw_context_create(tw_context** context) {
   });
 }
 
+tw_status tw_context_copy(const tw_context* context, tw_context** copy) {
+  return guarded([&] {
+    required(copy, "copy");
+    *copy = new tw_context(*required(context, "context"));
+  });
+}
+
 void tw_context_destroy(tw_context* context) { delete context; }
 
 tw_status tw_context_set(tw_context* context, const char* name, const char* value) {
@@ -32,6 +39,10 @@ tw_status tw_context_get(const tw_context* context, const char* name, const char
     text = tw::find_setting(required(name, "name")).print(required(context, "context")->settings());
     *required(value, "value") = text.c_str();
   });
+}
+
+tw_status tw_context_set_stream(tw_context* context, void* stream) {
+  return guarded([&] { required(context, "context")->set_stream(stream); });
 }
 
 tw_status tw_context_set_thread_pool(tw_context* context, tw_thread_pool_run run, void* pool,

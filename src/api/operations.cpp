@@ -252,6 +252,10 @@ void tw_plan_destroy(tw_plan* plan) { delete plan; }
 
 size_t tw_plan_workspace(const tw_plan* plan) { return plan ? plan->plan.workspace() : 0; }
 
+int32_t tw_plan_is_provisional(const tw_plan* plan) {
+  return plan && plan->plan.selection().provisional ? 1 : 0;
+}
+
 const char* tw_plan_record(const tw_plan* plan) { return plan ? plan->record.c_str() : "null"; }
 
 tw_status tw_conv_output_sizes(const tw_conv_problem* problem, int64_t* sizes) {

@@ -12,8 +12,23 @@
 namespace tw {
 namespace {
 
-// A hash set without locks, which a fork could leave held. It has a fixed size: once a text's
-// slots are taken, that text counts as new every time.
+void print(std::string_view level, std::string_view message) {
+  std::fputs(concat("tilewave: ", level, ": ", message, "\n").c_str(), stderr);
+}
+
+// One short write in append mode, so that lines from several processes do not mix.
+bool append_line(const std::string& path, std::string_view line) {
+  // Opened anew, a redirected standard error would be written at two positions.
+  if (path == "/dev/stderr") return std::fputs(concat(line, "\n").c_str(), stderr) >= 0;
+  std::FILE* file = std::fopen(path.c_str(), "ab");
+  if (!file) return false;
+  const bool written = std::fputs(concat(line, "\n").c_str(), file) >= 0;
+  return std::fclose(file) == 0 && written;
+}
+
+}  // namespace
+
+// A hash set without locks, which a fork could leave held.
 bool is_new(std::string_view text) {
   constexpr size_t kSlots = size_t{1} << 18, kProbes = 64;
   static std::atomic<size_t> seen[kSlots];
@@ -26,26 +41,14 @@ bool is_new(std::string_view text) {
   return true;
 }
 
-void print(std::string_view level, std::string_view message) {
-  std::fputs(concat("tilewave: ", level, ": ", message, "\n").c_str(), stderr);
-}
-
-// One short write in append mode, so that lines from several processes do not mix.
-bool append_line(const std::string& path, std::string_view line) {
-  std::FILE* file = std::fopen(path.c_str(), "ab");
-  if (!file) return false;
-  const bool written = std::fputs(concat(line, "\n").c_str(), file) >= 0;
-  return std::fclose(file) == 0 && written;
-}
-
-}  // namespace
-
 void log_info(const Settings& settings, std::string_view message) {
   if (settings.log_level >= LogLevel::kInfo) print("info", message);
 }
 
-void warn_once(const Settings& settings, std::string_view message) {
-  if (settings.log_level >= LogLevel::kWarning && is_new(message)) print("warning", message);
+void warn_once(const Settings& settings, std::string_view message, std::string_view topic) {
+  if (settings.log_level >= LogLevel::kWarning && is_new(topic.empty() ? message : topic)) {
+    print("warning", message);
+  }
 }
 
 void log_problem(const Settings& settings, std::string_view line) {

@@ -26,6 +26,7 @@ struct Queue {
 struct Allowance {
   Index max_workspace = kMaxElements;  // In bytes. Configurations that need more are dropped.
   bool tf32 = false;
+  bool plainest = false;  // Asks for the kernels that take any layout, as the others have failed.
 };
 
 // One way in which a solver can run the problem.

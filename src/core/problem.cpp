@@ -69,6 +69,20 @@ double flops(const Problem& problem) {
   return std::visit([](const auto& p) { return p.flops(); }, problem);
 }
 
+bool has_output(const Problem& problem) {
+  return std::ranges::any_of(operands(problem), [](const Operand& operand) {
+    return operand.is_output && operand.tensor && operand.tensor->elements() > 0;
+  });
+}
+
+Buffers without_empty(const Problem& problem, Buffers buffers) {
+  const Operands all = operands(problem);
+  for (size_t slot = 0; slot < all.size(); ++slot) {
+    if (!all[slot].tensor || all[slot].tensor->elements() == 0) buffers[slot] = nullptr;
+  }
+  return buffers;
+}
+
 void check_contents(const Problem& problem, const Buffers& host) {
   std::visit(
       [&](const auto& p) {

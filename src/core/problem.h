@@ -29,6 +29,9 @@ DType dtype(const Problem& problem);
 Direction direction(const Problem& problem);
 Operands operands(const Problem& problem);
 double flops(const Problem& problem);
+bool has_output(const Problem& problem);  // Of at least one element.
+// With null for each tensor that has no elements, as solvers expect.
+Buffers without_empty(const Problem& problem, Buffers buffers);
 
 // Throws an Error if an offset, a length or a page number in host memory is wrong.
 void check_contents(const Problem& problem, const Buffers& host);

@@ -3,119 +3,122 @@
 #include <algorithm>
 #include <array>
 
-#include "core/error.h"
+#include "core/setting_types.h"
 
 namespace tw {
 namespace {
 
-constexpr std::array<std::string_view, 4> kLogLevels = {"quiet", "error", "warning", "info"};
+using namespace setting_types;
+using S = Settings;
 
-std::string keyword(std::string_view text) { return lower(trim(text)); }
+constexpr std::array<Text, 4> kLogLevels = {"quiet", "error", "warning", "info"};
+constexpr std::array<Text, 8> kFindModes = {
+    "", "normal", "fast", "hybrid", "", "dynamic_hybrid", "trust_verify", "trust_verify_full"};
+constexpr std::array<Text, 6> kFindEnforcements = {
+    "", "none", "db_update", "search", "search_db_update", "db_clean"};
 
-void parse_device(Settings& settings, std::string_view text) {
+void parse_device(Settings& settings, Text text, Text what) {
   const std::string word = keyword(text);
-  const bool gpu = word.starts_with("gpu:") && parse_integer(word.substr(4), "device") >= 0;
+  const bool gpu = word.starts_with("gpu:") && parse_integer(word.substr(4), what) >= 0;
   if (word != "auto" && word != "cpu" && !gpu) {
-    throw invalid("device: ", quote(text), " is not one of auto, cpu, gpu:N");
+    throw invalid(what, ": ", quote(text), " is not one of auto, cpu, gpu:N");
   }
   settings.device = word;
 }
 
-void parse_disable(Settings& settings, std::string_view text) {
-  std::string list = lower(text);
-  std::replace_if(list.begin(), list.end(), [](char c) { return c == ',' || c == ';'; }, ' ');
-  const auto names = words(list);
-  settings.disable.assign(names.begin(), names.end());
+void parse_solver(Settings& settings, Text text, Text /*what*/) {
+  settings.solver = trim(text).empty() ? "auto" : keyword(text);
 }
 
-// A count of bytes, with an optional binary unit: 4096, 64K, 256MiB, 1 GB.
-void parse_max_workspace(Settings& settings, std::string_view text) {
+void parse_threads(Settings& settings, Text text, Text what) {
   const std::string word = keyword(text);
-  const size_t digits = std::min(word.find_first_not_of("0123456789"), word.size());
-  const std::string_view unit = trim(std::string_view(word).substr(digits));
-  int shift = 0;
-  for (const std::string_view prefix : {"", "k", "m", "g", "t"}) {
-    if (digits > 0 && (unit == prefix || unit == concat(prefix, "b") ||
-                       (shift > 0 && unit == concat(prefix, "ib")))) {
-      const Index count = parse_integer(word.substr(0, digits), "max_workspace");
-      if (count > (INT64_MAX >> shift)) break;
-      settings.max_workspace = count << shift;
-      return;
-    }
-    shift += 10;
-  }
-  throw invalid("max_workspace: ", quote(text), " is not a size such as 0, 4096 or 256MiB");
-}
-
-void parse_allow_tf32(Settings& settings, std::string_view text) {
-  settings.allow_tf32 = keyword(text) == "auto"
-                            ? std::nullopt
-                            : std::optional(parse_switch(trim(text), "allow_tf32"));
-}
-
-void parse_threads(Settings& settings, std::string_view text) {
-  const std::string word = keyword(text);
-  const Index count = word == "auto" ? 0 : parse_integer(word, "threads");
+  const Index count = word == "auto" ? 0 : parse_integer(word, what);
   if (count < 0 || count > kMaxThreads) {
-    throw invalid("threads: ", count, " is not between 0 (automatic) and ", kMaxThreads);
+    throw invalid(what, ": ", count, " is not between 0 (automatic) and ", kMaxThreads);
   }
   settings.threads = count;
 }
 
-void parse_log_level(Settings& settings, std::string_view text) {
-  const auto* level = std::find(kLogLevels.begin(), kLogLevels.end(), keyword(text));
-  if (level == kLogLevels.end()) {
-    throw invalid("log_level: ", quote(text), " is not one of ", join(kLogLevels, ", "));
-  }
-  settings.log_level = static_cast<LogLevel>(level - kLogLevels.begin());
+void parse_cpu_isa(Settings& settings, Text text, Text /*what*/) {
+  settings.cpu_isa = keyword(text);
 }
 
+std::string usual_db_path() { return user_path("XDG_CACHE_HOME", ".cache", "tilewave/tuning"); }
+
 constexpr Setting kRegistry[] = {
-    {"device", "choice", "Selection", "auto", "Where to run: auto, cpu or gpu:N.", parse_device,
-     [](const Settings& s) { return s.device; }},
-    {"solver", "name", "Selection", "auto",
-     "Forces a solver or a family on the operations that have it; an error if it does not apply.",
-     [](Settings& s, std::string_view text) {
-       s.solver = trim(text).empty() ? "auto" : keyword(text);
-     },
-     [](const Settings& s) { return s.solver; }},
-    {"disable", "list", "Selection", "",
+    {"device",
+     {"choice", parse_device, print_plainly<&S::device>},
+     "Selection",
+     "auto",
+     "Where to run: auto, cpu or gpu:N."},
+    {"solver",
+     {"name", parse_solver, print_plainly<&S::solver>},
+     "Selection",
+     "auto",
+     "Forces a solver or a family on the operations that have it; an error if it does not apply."},
+    {"disable", kList<&S::disable>, "Selection", "",
      "Solvers or families to leave out, separated by commas. If none is left, the general one "
-     "runs.",
-     parse_disable, [](const Settings& s) { return join(s.disable, ","); }},
-    {"max_workspace", "bytes", "Selection", "256MiB", "The most workspace that a plan may ask for.",
-     parse_max_workspace, [](const Settings& s) { return concat(s.max_workspace); }},
-    {"deterministic", "switch", "Selection", "off",
-     "Requires bits that depend only on the problem and the device. The CPU solvers always give "
-     "them.",
-     [](Settings& s, std::string_view text) {
-       s.deterministic = parse_switch(trim(text), "deterministic");
-     },
-     [](const Settings& s) { return concat(s.deterministic ? "on" : "off"); }},
-    {"allow_tf32", "choice", "Selection", "auto",
+     "runs, with a warning."},
+    {"max_workspace", kBytes<&S::max_workspace>, "Selection", "256MiB",
+     "The most workspace that a plan may ask for, in bytes or with a binary unit. On a GPU, "
+     "attention's backward pass takes 16 bytes a query and head besides."},
+    {"deterministic", kSwitch<&S::deterministic>, "Selection", "off",
+     "Gives bits that depend only on the problem and the device, by using no record and no "
+     "search. PyTorch's deterministic switches turn it on."},
+    {"allow_tf32", kSwitchOrAuto<&S::allow_tf32>, "Selection", "auto",
      "Lets a GPU multiply fp32 in TF32, or as three bf16 products, where that is faster: on, off, "
-     "or auto, which follows PyTorch for its tensors and is otherwise off.",
-     parse_allow_tf32,
-     [](const Settings& s) {
-       return concat(!s.allow_tf32 ? "auto" : *s.allow_tf32 ? "on" : "off");
-     }},
-    {"threads", "integer", "CPU", "0",
+     "or auto, which follows PyTorch for its GPU tensors and is otherwise off."},
+    {"self_check", kSwitch<&S::self_check>, "Selection", "on",
+     "Checks each GPU kernel on small problems before its first use, and sets aside one that "
+     "fails."},
+    {"miopen_aliases", kSwitch<&S::miopen_aliases>, "Selection", "on",
+     "Whether MIOpen's environment variables count as aliases of these settings."},
+
+    {"find_mode", kChoice<&S::find_mode, kFindModes>, "Tuning", "fast",
+     "When to time the candidates: normal (1), fast (2), hybrid (3), dynamic_hybrid (5), "
+     "trust_verify (6) or trust_verify_full (7). fast times nothing."},
+    {"find_enforce", kChoice<&S::find_enforce, kFindEnforcements>, "Tuning", "none",
+     "Overrides the find mode: none (1), db_update (2), search (3), search_db_update (4) or "
+     "db_clean (5)."},
+    {"benchmark", kSwitchOrAuto<&S::benchmark>, "Tuning", "auto",
+     "Unless find_mode is set, makes it hybrid, with one second for a search and none for a "
+     "shape near a known one: on, off, or auto, which follows torch.backends.cudnn.benchmark."},
+    {"tune_seconds", kSeconds<&S::tune_seconds>, "Tuning", "10",
+     "The longest that the search for one problem may take."},
+    {"search_cutoff", kSwitch<&S::search_cutoff>, "Tuning", "off",
+     "Shortens a search, by leaving out candidates estimated at over twice the best, and "
+     "dropping the slower ones sooner."},
+    {"guess", kSwitch<&S::guess>, "Tuning", "on",
+     "Whether the fast mode guesses for a problem that has no record. If off, it searches."},
+    {"guess_from_similar", kSwitch<&S::guess_from_similar>, "Tuning", "on",
+     "Whether a guess may follow the record of a similar shape. If off, it goes by the estimates."},
+    {"force_guess", kSwitch<&S::force_guess>, "Tuning", "off",
+     "Makes the two hybrid modes guess, not search, for a problem that has no record."},
+    {"db_path", kPath<&S::db_path, usual_db_path>, "Tuning", "",
+     "The folder of the tuning database. Empty means tilewave/tuning in XDG_CACHE_HOME, or else "
+     "in ~/.cache."},
+    {"system_db_path", kPath<&S::system_db_path>, "Tuning", "",
+     "The folder of a second database, which is only read, for problems that the first lacks."},
+
+    {"threads",
+     {"integer", parse_threads, print_plainly<&S::threads>},
+     "CPU",
+     "0",
      "The most threads that a call uses. 0 follows the host's pool or PyTorch, or else takes every "
-     "core.",
-     parse_threads, [](const Settings& s) { return concat(s.threads); }},
-    {"cpu_isa", "choice", "CPU", "auto",
-     "The instruction set: auto, baseline, avx2, avx512, avx512_bf16 or neon.",
-     [](Settings& s, std::string_view text) { s.cpu_isa = keyword(text); },
-     [](const Settings& s) { return s.cpu_isa; }},
-    {"log_level", "choice", "Logging", "warning",
+     "core."},
+    {"cpu_isa",
+     {"choice", parse_cpu_isa, print_plainly<&S::cpu_isa>},
+     "CPU",
+     "auto",
+     "The instruction set: baseline, avx2, avx512, avx512_bf16, neon, or auto for the best that "
+     "the processor has."},
+
+    {"log_level", kChoice<&S::log_level, kLogLevels>, "Logging", "warning",
      "What goes to standard error: quiet, error, warning, or info, which adds each choice of "
-     "solver.",
-     parse_log_level,
-     [](const Settings& s) { return concat(kLogLevels[static_cast<size_t>(s.log_level)]); }},
-    {"log_problems", "path", "Logging", "",
-     "A file that receives each distinct problem's line, ready for tilewave run.",
-     [](Settings& s, std::string_view text) { s.log_problems = text; },
-     [](const Settings& s) { return s.log_problems; }},
+     "solver."},
+    {"log_problems", kPath<&S::log_problems>, "Logging", "",
+     "A file that receives each distinct problem's line, ready for tilewave run and tilewave "
+     "tune. /dev/stderr is standard error."},
 };
 
 }  // namespace
@@ -125,18 +128,14 @@ std::string Setting::variable() const { return "TILEWAVE_" + upper(name); }
 std::span<const Setting> setting_registry() { return kRegistry; }
 
 const Setting& find_setting(std::string_view name) {
+  std::string word = lower(name);
+  std::ranges::replace(word, '-', '_');
   std::vector<std::string_view> names;
   for (const Setting& setting : kRegistry) {
-    if (setting.name == name) return setting;
+    if (setting.name == word) return setting;
     names.push_back(setting.name);
   }
   throw invalid("unknown setting ", quote(name), "; the settings are ", join(names, ", "));
-}
-
-Settings default_settings() {
-  Settings settings;
-  for (const Setting& setting : kRegistry) setting.parse(settings, setting.default_value);
-  return settings;
 }
 
 }  // namespace tw

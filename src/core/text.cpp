@@ -85,6 +85,17 @@ std::string quote(std::string_view text) {
   return result + (text.size() > kLongest ? "...'" : "'");
 }
 
+std::string printable(std::string_view text) {
+  std::string result(text);
+  std::ranges::replace_if(result, [](unsigned char c) { return c < 0x20 || c == 0x7f; }, '?');
+  return result;
+}
+
+std::string rounded(double number) {
+  char text[32];
+  return {text, std::to_chars(text, std::end(text), number, std::chars_format::general, 2).ptr};
+}
+
 std::string format_bytes(double bytes) {
   constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   size_t unit = 0;
@@ -100,12 +111,17 @@ double parse_real(std::string_view text, std::string_view what) {
   return parse_number<double>(text, what, "a number");
 }
 
-bool parse_switch(std::string_view text, std::string_view what) {
+std::optional<bool> find_switch(std::string_view text) {
   constexpr std::array kOn = {"1", "on", "yes", "true", "enable", "enabled"};
   constexpr std::array kOff = {"0", "off", "no", "false", "disable", "disabled"};
   const std::string word = lower(text);
   if (std::find(kOn.begin(), kOn.end(), word) != kOn.end()) return true;
   if (std::find(kOff.begin(), kOff.end(), word) != kOff.end()) return false;
+  return std::nullopt;
+}
+
+bool parse_switch(std::string_view text, std::string_view what) {
+  if (const auto value = find_switch(text)) return *value;
   throw invalid(what, ": ", quote(text), " is neither on nor off");
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -42,7 +43,12 @@ std::vector<std::string_view> words(std::string_view text);
 
 // A user's text for a message: quoted, shortened, and with control characters escaped.
 std::string quote(std::string_view text);
+// A file name with its control characters replaced, so that it cannot steer the terminal.
+std::string printable(std::string_view text);
+std::string rounded(double number);      // To two significant digits.
 std::string format_bytes(double bytes);  // "1.50 GiB"
+
+std::optional<bool> find_switch(std::string_view text);  // Nothing if it is neither on nor off.
 
 // These throw an Error that names `what`.
 Index parse_integer(std::string_view text, std::string_view what);

@@ -1,5 +1,7 @@
 #include "cpu/instruction_sets.h"
 
+#include <fstream>
+#include <map>
 #include <vector>
 
 #include "core/error.h"
@@ -60,6 +62,22 @@ const Kernels& find_kernels(std::string_view name) {
   if (found) return *found;
   throw invalid("cpu_isa: ", quote(name), " is not one that this processor runs; choose from ",
                 join(choices, ", "));
+}
+
+const std::string& model_name() {
+  static const std::string name = [] {
+    std::map<std::string, std::string, std::less<>> fields;  // Of the first processor.
+    std::ifstream file("/proc/cpuinfo");
+    for (std::string line; std::getline(file, line) && !line.empty();) {
+      const auto sides = split(line, ':');
+      fields.emplace(trim(sides.front()), trim(sides.back()));
+    }
+    const bool is_arm = fields.contains("CPU part");
+    fields.emplace("model name", "unknown model");
+    return concat(fields["model name"], " (", fields[is_arm ? "CPU implementer" : "cpu family"],
+                  "/", fields[is_arm ? "CPU part" : "model"], ")");
+  }();
+  return name;
 }
 
 }  // namespace tw::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "cpu/kernels.h"
@@ -18,5 +19,8 @@ std::span<const InstructionSet> instruction_sets();
 
 // "auto" gives the fastest. Throws an Error that lists the choices if this processor lacks `name`.
 const Kernels& find_kernels(std::string_view name);
+
+// As in "AMD EPYC (25/17)". The family and model tell apart processors that a cloud names alike.
+const std::string& model_name();
 
 }  // namespace tw::cpu

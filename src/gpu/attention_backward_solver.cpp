@@ -128,8 +128,8 @@ class GradientPlan {
   Grid grid_;
 };
 
-Configuration configure_all(const AttentionProblem& p, const Device& device, Index max_workspace) {
-  const AttentionShape& shape = best_shape(p.call(), device);
+Configuration configure_all(const AttentionProblem& p, const AttentionShape& shape,
+                            const Device& device, Index max_workspace) {
   std::vector<Configuration> steps{find_statistics(p, device)};
   for (const Slot gradient :
        {Slot::kQGradient, Slot::kKGradient, Slot::kVGradient, Slot::kBiasGradient}) {
@@ -156,8 +156,9 @@ Configuration configure_all(const AttentionProblem& p, const Device& device, Ind
 
 Offer attention_backward(const AttentionProblem& attention, const Device& device,
                          const Allowance& allowance) {
-  Offer offer{{configure_all(attention, device, 0)}};
-  const Configuration split = configure_all(attention, device, allowance.max_workspace);
+  const AttentionShape& shape = allowance.plainest ? kGather : best_shape(attention.call(), device);
+  Offer offer{{configure_all(attention, shape, device, 0)}};
+  const Configuration split = configure_all(attention, shape, device, allowance.max_workspace);
   if (split.workspace > split.row_workspace) offer.configurations.push_back(split);
   return offer;
 }

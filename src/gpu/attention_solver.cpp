@@ -70,7 +70,7 @@ Offer fused_attention(const AttentionProblem& attention, const Device& device,
                       const Allowance& allowance) {
   if (attention.direction == Direction::kBackward)
     return attention_backward(attention, device, allowance);
-  const AttentionShape& shape = best_shape(attention.call());
+  const AttentionShape& shape = allowance.plainest ? kGather : best_shape(attention.call());
   Offer offer;
   for (const bool split : {false, true}) {
     const AttentionPlan plan(device, attention, shape, split);

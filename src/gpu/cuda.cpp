@@ -26,8 +26,13 @@ class Cuda final : public Runtime {
     bind(synchronize, "cuStreamSynchronize");
     bind(allocate, "cuMemAlloc_v2");
     bind(release, "cuMemFree_v2");
-    bind(upload, "cuMemcpyHtoD_v2");
-    bind(download, "cuMemcpyDtoH_v2");
+    bind(upload, "cuMemcpyHtoDAsync_v2");
+    bind(download, "cuMemcpyDtoHAsync_v2");
+    bind(create_stream, "cuStreamCreate");
+    bind(destroy_stream, "cuStreamDestroy_v2");
+    bind(capture_status, "cuStreamIsCapturing");
+    bind(exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
+    bind(driver_version, "cuDriverGetVersion");
   }
 
   const char* name() const override { return "CUDA"; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <filesystem>
 #include <utility>
 
 #include "core/error.h"
@@ -60,7 +61,39 @@ void Device::launch(Kernel kernel, Index workgroups, void* arguments, void* stre
                 stream, &arguments, nullptr);
 }
 
-Memory::Memory(const Device& device, Index bytes) : data_(nullptr, {&device}) {
+void Device::wait(void* stream) const {
+  const Scope scope(*this);
+  runtime_.call(runtime_.synchronize, stream);
+}
+
+bool Device::is_capturing(void* stream) const {
+  const Scope scope(*this);
+  try {
+    int status = 0;
+    runtime_.call(runtime_.capture_status, stream, &status);
+    return status != 0;
+  } catch (const Error&) {
+    return true;  // As for the default stream, while one that it waits for is being captured.
+  }
+}
+
+const std::string& Device::software() const {
+  const std::lock_guard lock(mutex_);
+  if (!software_.empty()) return software_;
+  int version = 0;
+  runtime_.call(runtime_.driver_version, &version);
+  // NVIDIA's version is only that of CUDA. The driver's own is in its file's name.
+  std::error_code ignored;
+  const std::string file = std::filesystem::canonical(runtime_.path(), ignored).filename();
+  size_t code = 0;
+  for (const CodeObject& object : code_objects()) {
+    if (object.target == target()) code = 31 * code + std::hash<std::string_view>()(object.image);
+  }
+  return software_ = concat(file, " ", version, " code ", code);
+}
+
+Memory::Memory(const Device& device, Index bytes, void* stream)
+    : data_(nullptr, {&device}), stream_(stream) {
   if (bytes == 0) return;
   const Device::Scope scope(device);
   void* data = nullptr;
@@ -81,13 +114,30 @@ void Memory::Release::operator()(std::byte* data) const noexcept {
 void Memory::upload(Index offset, const std::byte* from, Index bytes) const {
   if (bytes == 0) return;
   const Device::Scope scope(device());
-  device().runtime().call(device().runtime().upload, data() + offset, from, bytes);
+  device().runtime().call(device().runtime().upload, data() + offset, from, bytes, stream_);
+  device().wait(stream_);
 }
 
 void Memory::download(Index offset, std::byte* to, Index bytes) const {
   if (bytes == 0) return;
   const Device::Scope scope(device());
-  device().runtime().call(device().runtime().download, to, data() + offset, bytes);
+  device().runtime().call(device().runtime().download, to, data() + offset, bytes, stream_);
+  device().wait(stream_);
+}
+
+// Both runtimes use these numbers.
+constexpr unsigned kNonBlocking = 1;
+constexpr int kRelaxedCapture = 2;
+
+OwnStream::OwnStream(const Device& device)
+    : runtime_(device.runtime()), scope_(device), capture_mode_(kRelaxedCapture) {
+  runtime_.call(runtime_.create_stream, &handle_, kNonBlocking);
+  runtime_.exchange_capture_mode.pointer(&capture_mode_);
+}
+
+OwnStream::~OwnStream() {
+  runtime_.destroy_stream.pointer(handle_);
+  runtime_.exchange_capture_mode.pointer(&capture_mode_);
 }
 
 }  // namespace tw::gpu

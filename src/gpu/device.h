@@ -45,6 +45,12 @@ class Device {
 
   // Queues the kernel, and does not wait. `arguments` is its one struct.
   void launch(Kernel kernel, Index workgroups, void* arguments, void* stream) const;
+  void wait(void* stream) const;
+  // Whether work on the stream goes into a graph, or would break the capture of one.
+  bool is_capturing(void* stream) const;
+
+  // Names the driver and this build's code for the device: all that decides if a kernel works.
+  const std::string& software() const;
 
  private:
   Runtime::Handle load_module(std::string_view op) const;
@@ -56,12 +62,13 @@ class Device {
   std::vector<std::string> capabilities_;
   mutable std::mutex mutex_;
   mutable std::map<std::string, Runtime::Handle, std::less<>> modules_;
+  mutable std::string software_;
 };
 
-// A block of device memory. Copies wait for the device's default stream.
+// A block of device memory. Copies go through the given stream, and wait for it.
 class Memory {
  public:
-  Memory(const Device& device, Index bytes);
+  Memory(const Device& device, Index bytes, void* stream = nullptr);
 
   std::byte* data() const { return data_.get(); }
   void upload(Index offset, const std::byte* from, Index bytes) const;
@@ -75,6 +82,25 @@ class Memory {
   const Device& device() const { return *data_.get_deleter().device; }
 
   std::unique_ptr<std::byte, Release> data_;
+  void* stream_;
+};
+
+// A stream that neither waits for the program's work nor delays it. While it lives, this thread's
+// allocations do not break a capture that is under way on another stream.
+class OwnStream {
+ public:
+  explicit OwnStream(const Device& device);
+  ~OwnStream();
+  OwnStream(const OwnStream&) = delete;
+  OwnStream& operator=(const OwnStream&) = delete;
+
+  void* handle() const { return handle_; }
+
+ private:
+  const Runtime& runtime_;
+  Device::Scope scope_;
+  void* handle_ = nullptr;
+  int capture_mode_;  // The one to go back to.
 };
 
 }  // namespace tw::gpu

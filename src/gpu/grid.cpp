@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/text.h"
+#include "gpu/kernel_names.h"
 
 namespace tw::gpu {
 namespace {
@@ -113,7 +114,12 @@ double Grid::seconds() const {
   return task_seconds_ > 2 * kLongestLaunchSeconds ? 2 * seconds : seconds;
 }
 
+void Grid::prepare() const {
+  if (!rehearses(work_.kernel)) *kernel_ = device_->kernel(work_.op, work_.kernel);
+}
+
 void Grid::run(Pass& pass, const Queue& queue) const {
+  if (work_.tiles == 0 || rehearses(work_.kernel)) return;
   const Device::Scope scope(*device_);
   for (Index first = 0; first < work_.tiles; first += tiles_at_once_) {
     const Index tiles = min(tiles_at_once_, work_.tiles - first);

@@ -64,7 +64,7 @@ class Grid {
   double seconds() const;
 
   // Loads the kernel. Copies of a grid share it.
-  void prepare() const { *kernel_ = device_->kernel(work_.op, work_.kernel); }
+  void prepare() const;
 
   // `pass` is the first member of the kernel's arguments.
   void run(Pass& pass, const Queue& queue) const;

@@ -30,8 +30,13 @@ class Hip final : public Runtime {
     bind(synchronize, "hipStreamSynchronize");
     bind(allocate, "hipMalloc");
     bind(release, "hipFree");
-    bind(upload, "hipMemcpyHtoD");
-    bind(download, "hipMemcpyDtoH");
+    bind(upload, "hipMemcpyHtoDAsync");
+    bind(download, "hipMemcpyDtoHAsync");
+    bind(create_stream, "hipStreamCreateWithFlags");
+    bind(destroy_stream, "hipStreamDestroy");
+    bind(capture_status, "hipStreamIsCapturing");
+    bind(exchange_capture_mode, "hipThreadExchangeStreamCaptureMode");
+    bind(driver_version, "hipDriverGetVersion");
   }
 
   const char* name() const override { return "HIP"; }

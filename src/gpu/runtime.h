@@ -53,7 +53,11 @@ class Runtime {
   Function<Handle> synchronize{};
   Function<void**, size_t> allocate{};
   Function<void*> release{};
-  Function<void*, const void*, size_t> upload{}, download{};
+  Function<void*, const void*, size_t, Handle> upload{}, download{};  // Queued on a stream.
+  Function<Handle*, unsigned> create_stream{};
+  Function<Handle> destroy_stream{};
+  Function<Handle, int*> capture_status{};
+  Function<int*> exchange_capture_mode{}, driver_version{};
 
  protected:
   Runtime(void* library, std::string path) : library_(library), path_(std::move(path)) {}

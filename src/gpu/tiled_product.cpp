@@ -158,8 +158,9 @@ void TiledProduct::set_batch(std::vector<BatchAxis> axes) {
   }
 }
 
-std::vector<Configuration> tiled_plans(const TiledProduct& best, const TiledProduct& any,
+std::vector<Configuration> tiled_plans(const TiledProduct& fastest, const TiledProduct& any,
                                        const Device& device, const Allowance& allowance) {
+  const TiledProduct& best = allowance.plainest ? any : fastest;
   const std::string_view reduced = tf32_precision(device);
   const bool tf32 =
       allowance.tf32 && best.dtype == DType::kF32 && !reduced.empty() && common(best).steps > 0;

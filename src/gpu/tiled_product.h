@@ -37,8 +37,8 @@ struct TiledProduct {
   void set_batch(std::vector<BatchAxis> axes);
 };
 
-// `any` gathers, and runs in place of `best` on data that is not aligned.
-std::vector<Configuration> tiled_plans(const TiledProduct& best, const TiledProduct& any,
+// `any` gathers, and runs in place of `fastest` on data that is not aligned.
+std::vector<Configuration> tiled_plans(const TiledProduct& fastest, const TiledProduct& any,
                                        const Device& device, const Allowance& allowance);
 
 }  // namespace tw::gpu

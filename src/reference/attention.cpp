@@ -16,10 +16,14 @@ double read(const Heads& tensor, const RowPlace& at, Index column = 0) {
   return read_element(tensor.dtype, tensor.at(at.batch, at.head, at.token, column));
 }
 
-double dot(const Heads& a, const RowPlace& in_a, const Heads& b, const RowPlace& in_b) {
+double dot(const Row& row, const Heads& tensor, const RowPlace& at) {
   double sum = 0;
-  for (Index d = 0; d < a.width; ++d) sum += read(a, in_a, d) * read(b, in_b, d);
+  for (Index d = 0; d < tensor.width; ++d) sum += row[d] * read(tensor, at, d);
   return sum;
+}
+
+double dot(const Heads& a, const RowPlace& in_a, const Heads& b, const RowPlace& in_b) {
+  return dot(read_row(a, in_a), b, in_b);
 }
 
 void add_row(Row& sum, double factor, const Heads& tensor, const RowPlace& at) {
@@ -57,7 +61,7 @@ Sequence Attention::sequence_of(const Heads& offsets, const RowPlace& place) con
 
 Attention::Query Attention::query_at(const RowPlace& place) const {
   const Sequence sequence = sequence_of(c_.sequences.query_offsets, place);
-  return {sequence, place.token - sequence.first_query, place.head, place};
+  return {sequence, place.token - sequence.first_query, place.head, place, read_row(c_.q, place)};
 }
 
 RowPlace Attention::key_place(const Query& query, Index key) const {
@@ -80,7 +84,7 @@ std::optional<Attention::Score> Attention::score(const Query& query, Index key) 
   if (p_.bias && p_.bias->dtype == DType::kBool) bias = bias != 0 ? 0 : -kInfinity;
   if (bias == -kInfinity) return std::nullopt;
 
-  Score score{p_.scale() * dot(c_.q, query.place, c_.k, key_place(query, key)), 1, 1};
+  Score score{p_.scale() * dot(query.values, c_.k, key_place(query, key)), 1, 1};
   if (p_.softcap != 0) {
     const double squeezed = std::tanh(score.value / p_.softcap);
     score.value = p_.softcap * squeezed;
@@ -101,13 +105,19 @@ double Attention::sink_logit(Index head) const {
   return p_.sink_logits ? read(c_.sink_logits, {0, 0, head}) : -kInfinity;
 }
 
-Attention::Softmax Attention::softmax(const Query& query) const {
-  Row scores{sink_logit(query.head)};
-  for (Index key = 0; key < query.sequence.keys; ++key) {
-    if (const auto visible = score(query, key)) scores.push_back(visible->value);
+Attention::Scores Attention::scores(const Query& query) const {
+  Scores row(query.sequence.keys);
+  for (Index key = 0; key < query.sequence.keys; ++key) row[key] = score(query, key);
+  return row;
+}
+
+Attention::Softmax Attention::softmax(const Query& query, const Scores& row) const {
+  Row values{sink_logit(query.head)};
+  for (const auto& visible : row) {
+    if (visible) values.push_back(visible->value);
   }
-  Softmax result{*std::ranges::max_element(scores), 0};
-  for (const double value : scores) {
+  Softmax result{*std::ranges::max_element(values), 0};
+  for (const double value : values) {
     if (value != -kInfinity) result.total += std::exp(value - result.peak);
   }
   return result;
@@ -115,10 +125,11 @@ Attention::Softmax Attention::softmax(const Query& query) const {
 
 AttentionRow Attention::forward(const RowPlace& place) const {
   const Query query = query_at(place);
-  const auto [peak, total] = softmax(query);
+  const Scores all = scores(query);
+  const auto [peak, total] = softmax(query, all);
   AttentionRow row{Row(p_.value_width()), peak + std::log(total)};
   for (Index key = 0; key < query.sequence.keys; ++key) {
-    if (const auto visible = score(query, key)) {
+    if (const auto& visible = all[key]) {
       const double weight = std::exp(visible->value - peak) / total * visible->dropout;
       add_row(row.output, weight, c_.v, key_place(query, key));
     }
@@ -128,7 +139,7 @@ AttentionRow Attention::forward(const RowPlace& place) const {
 
 Attention::Upstream Attention::upstream(const Query& query) const {
   const double lse = read(c_.lse, query.place);
-  return {c_.loses_ties(static_cast<float>(lse)) ? softmax(query) : Softmax{lse, 1},
+  return {c_.loses_ties(static_cast<float>(lse)) ? softmax(query, scores(query)) : Softmax{lse, 1},
           dot(c_.output_gradient, query.place, c_.output, query.place) -
               read(c_.lse_gradient, query.place)};
 }
@@ -162,7 +173,8 @@ Attention::KeyGradients Attention::key_gradients(const RowPlace& place) const {
   for (Index member = 0; member < p_.group_heads(); ++member) {
     const Index head = place.head * p_.group_heads() + member;
     for (Index i = 0; i < sequence.queries; ++i) {
-      const Query query{sequence, i, head, {place.batch, sequence.first_query + i, head}};
+      const RowPlace at{place.batch, sequence.first_query + i, head};
+      const Query query{sequence, i, head, at, read_row(c_.q, at)};
       if (!sees(query, key)) continue;
       const ScoreGradient of = gradient(query, upstream(query), key);
       add_row(sums.k, of.of_product, c_.q, query.place);

@@ -44,6 +44,7 @@ class Attention {
     Sequence sequence;
     Index number, head;  // The number counts from the sequence's start.
     RowPlace place;
+    Row values;
   };
   struct Score {
     double value;
@@ -68,7 +69,9 @@ class Attention {
   bool sees(const Query& query, Index key) const;
   std::optional<Score> score(const Query& query, Index key) const;
   double sink_logit(Index head) const;
-  Softmax softmax(const Query& query) const;
+  using Scores = std::vector<std::optional<Score>>;  // One for each key.
+  Scores scores(const Query& query) const;
+  Softmax softmax(const Query& query, const Scores& row) const;
   Upstream upstream(const Query& query) const;
   ScoreGradient gradient(const Query& query, const Upstream& row, Index key) const;
 

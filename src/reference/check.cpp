@@ -74,4 +74,15 @@ void compare(const Problem& problem, const Buffers& data, double multiply_adds,
   std::visit([&](const auto& p) { compare_to(p, data, share, result); }, problem);
 }
 
+double least_multiply_adds(const Problem& problem) {
+  double points = 1;
+  for (const auto& [name, tensor, is_output, is_updated] : operands(problem)) {
+    if (tensor && is_output) points = std::max(points, double(tensor->elements()));
+  }
+  if (const auto* p = std::get_if<AttentionProblem>(&problem)) {
+    points = double(max(p->batch() * p->queries() * p->heads(), 1));  // It takes whole rows.
+  }
+  return flops(problem) / 2 * std::min(3 * kEnoughValues / points, 1.0);
+}
+
 }  // namespace tw::reference

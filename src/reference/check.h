@@ -37,4 +37,7 @@ struct Comparison {
 // corners, points on each face, and points inside.
 void compare(const Problem& problem, const Buffers& data, double multiply_adds, Comparison& result);
 
+// What the smallest sample takes, however few are asked for.
+double least_multiply_adds(const Problem& problem);
+
 }  // namespace tw::reference

@@ -1,24 +1,25 @@
 #include "select/plan.h"
 
 #include <algorithm>
-#include <utility>
 #include <vector>
 
 #include "core/error.h"
 #include "core/log.h"
 #include "gpu/mirror.h"
+#include "select/find.h"
 
 namespace tw {
 
-Plan::Plan(Problem problem, const Context& context, Location tensors)
-    : selection_(select_solver(std::move(problem), context, tensors)),
-      copies_(selection_.gpu && !tensors) {
+Plan::Plan(const Problem& problem, const Context& context, Location tensors)
+    : selection_(find_solver(problem, context, tensors)), copies_(selection_.gpu && !tensors) {
   const Settings& settings = context.settings();
   const std::string line = text(selection_.problem);
   log_problem(settings, line);
   const Candidate* winner = selection_.winner();
   if (!winner) throw unsupported(selection_.failure);
-  log_info(settings, concat(line, ": ", winner->solver->name, " (", configuration().name, ")"));
+  log_info(settings, concat(line, ": ", winner->solver->name, " (", configuration().name, "), by ",
+                            name(selection_.basis)));
+  for (Candidate& candidate : selection_.candidates) candidate.allowed = {};
   configuration().prepare();
 }
 
@@ -65,6 +66,10 @@ void run_forward_pass(const Problem& problem, const Buffers& host) {
   const auto* backward = std::get_if<AttentionProblem>(&problem);
   if (!backward || backward->direction == Direction::kForward) return;
   Context context;
+  context.set("log_level", "quiet");
+  context.set("log_problems", "");
+  context.set("deterministic", "on");  // So that it neither searches nor reads a record.
+  context.set("find_enforce", "none");
   context.set("device", "cpu");
   context.set("solver", "auto");
   context.set("disable", "");

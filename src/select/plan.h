@@ -10,7 +10,7 @@ namespace tw {
 class Plan {
  public:
   // The problem must be valid. Throws an Error if no solver can run it.
-  Plan(Problem problem, const Context& context, Location tensors = {});
+  Plan(const Problem& problem, const Context& context, Location tensors = {});
 
   const Selection& selection() const { return selection_; }
   const Problem& problem() const { return selection_.problem; }

@@ -36,8 +36,9 @@ Offer on_floats(const Problem& problem, const AnyDevice& any, const Allowance& a
 }
 
 template <class P, auto Solve>
-constexpr Solver solver(std::string_view name, std::string_view family, bool general) {
-  return {name, P::kOp, family, kOnGpu<P, Solve>, general, on_floats<P, Solve>};
+constexpr Solver solver(std::string_view name, std::string_view family, bool general,
+                        Index version = 1) {
+  return {name, P::kOp, family, kOnGpu<P, Solve>, general, version, on_floats<P, Solve>};
 }
 
 constexpr bool kGeneral = true, kSpecialised = false;

@@ -20,6 +20,9 @@ struct Solver {
   std::string_view family;
   bool on_gpu;
   bool general;  // Takes every size and layout, and runs if the settings leave nothing else.
+  // Raise it when a change may alter which configuration or solver is fastest. The records that
+  // name the older version then no longer count, and all others still do.
+  Index version;
   Offer (*offer)(const Problem& problem, const AnyDevice& device, const Allowance& allowance);
 
   bool serves(const Problem& problem, const AnyDevice& device) const {

@@ -4,7 +4,7 @@ tilewave_dependency(GTest GTest::gtest_main https://github.com/google/googletest
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tilewave_tests ${sources})
-target_link_libraries(tilewave_tests PRIVATE tilewave tilewave_reference GTest::gtest_main)
+target_link_libraries(tilewave_tests PRIVATE tilewave tilewave_internal GTest::gtest_main)
 target_include_directories(tilewave_tests PRIVATE ..)
 # The time goes into the library and the reference, so the tests themselves compile quickly.
 target_compile_options(tilewave_tests PRIVATE -O0)

@@ -12,12 +12,6 @@ namespace {
 constexpr Index kMargin = 67;  // Odd, so that no tensor is aligned by luck.
 constexpr double kReferenceMultiplyAdds = 1e6;
 
-bool has_output(const Problem& problem) {
-  return std::ranges::any_of(operands(problem), [](const Operand& operand) {
-    return operand.is_output && operand.tensor && operand.tensor->elements() > 0;
-  });
-}
-
 // A result starts as a copy of what is added to it, and is then its own addend.
 Buffers in_place_if_allowed(const Problem& problem, const Data& data) {
   Buffers buffers = data.buffers();

@@ -1,7 +1,8 @@
 # A stand-in for HIP and for the CUDA driver, which runs host twins of the GPU kernels.
 set(folder ${PROJECT_BINARY_DIR}/emulator)
 
-add_library(emulated_gpu SHARED counters.cpp gpu.cpp instructions.cpp memory.cpp workgroup.cpp)
+add_library(emulated_gpu SHARED
+  counters.cpp faults.cpp gpu.cpp instructions.cpp memory.cpp workgroup.cpp)
 target_compile_options(emulated_gpu PRIVATE -O3 -mavx2 -mfma)
 target_compile_definitions(emulated_gpu PRIVATE TW_TWIN_FOLDER="${folder}")
 target_link_libraries(emulated_gpu PRIVATE ${CMAKE_DL_LIBS})

@@ -1,6 +1,9 @@
 // What tests may ask of the emulator. The environment chooses the machine:
 //   EMULATED_GPU         architectures, separated by commas: one for each device. Empty for none
 //   EMULATED_GPU_COUNTS  a file that gains a line of JSON for each launch
+//   EMULATED_GPU_DRIVER  the driver's version number
+//   EMULATED_GPU_FAULT   HOW:PATTERN makes the kernels whose name matches the shell pattern faulty.
+//                        They write some values `wrong`, are `idle`, or `crash`
 #pragma once
 
 #include <cstddef>
@@ -19,7 +22,11 @@ const char* emulator_take_calls();
 void emulator_adopt(const void* start, size_t bytes);
 size_t emulator_allocations();
 
-// Which workgroups a launch runs. The sample is the first, the last, and those around each quarter.
+// Says that this stream is being captured into a graph; null for none. Its launches still run.
+void emulator_capture(void* stream);
+
+// Which workgroups a launch runs, unless the product made the stream. The sample is the first, the
+// last, and those around each quarter.
 enum class Workgroups { kAll, kSample, kNone };
 void emulator_run_workgroups(Workgroups which);
 

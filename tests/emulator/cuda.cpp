@@ -85,6 +85,26 @@ int cuStreamSynchronize(void* /*stream*/) {
   return in_context(__func__, [] { return kSuccess; });
 }
 
+int cuStreamCreate(void** stream, unsigned /*flags*/) {
+  return in_context(__func__, [&] { return create_stream(stream); });
+}
+
+int cuStreamDestroy_v2(void* stream) {
+  return in_context(__func__, [&] { return destroy_stream(stream); });
+}
+
+int cuStreamIsCapturing(void* stream, int* status) {
+  return in_context(__func__, [&] { return capture_status(stream, status); });
+}
+
+int cuThreadExchangeStreamCaptureMode(int* /*mode*/) {
+  return call(__func__, [] { return kSuccess; });
+}
+
+int cuDriverGetVersion(int* version) {
+  return call(__func__, [&] { return driver_version(version); });
+}
+
 int cuMemAlloc_v2(void** data, size_t bytes) {
   return in_context(__func__, [&] { return allocate(data, bytes); });
 }
@@ -93,11 +113,11 @@ int cuMemFree_v2(void* data) {
   return in_context(__func__, [&] { return release(data); });
 }
 
-int cuMemcpyHtoD_v2(void* to, const void* from, size_t bytes) {
+int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void* /*stream*/) {
   return in_context(__func__, [&] { return copy(to, from, bytes, to); });
 }
 
-int cuMemcpyDtoH_v2(void* to, const void* from, size_t bytes) {
+int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void* /*stream*/) {
   return in_context(__func__, [&] { return copy(to, from, bytes, from); });
 }
 }

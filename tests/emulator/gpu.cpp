@@ -10,11 +10,13 @@
 #include <fstream>
 #include <list>
 #include <mutex>
+#include <set>
 #include <sstream>
 #include <string_view>
 
 #include "control.h"
 #include "counters.h"
+#include "faults.h"
 #include "memory.h"
 #include "workgroup.h"
 
@@ -40,6 +42,8 @@ struct State {
   std::string failing;
   int failing_status = 0, failing_skipped = 0, failing_count = 0;
   Workgroups running = Workgroups::kAll;
+  std::set<void*> streams;
+  void* captured = nullptr;
 };
 
 // Never destroyed, since the product may call as the process exits.
@@ -86,8 +90,8 @@ bool runs_on(std::string_view image, const std::string& architecture) {
                                     architecture.starts_with(target.substr(0, target.find('-'))));
 }
 
-bool runs(std::uint64_t index, std::uint64_t count) {
-  if (state().running != Workgroups::kSample) return state().running == Workgroups::kAll;
+bool runs(Workgroups which, std::uint64_t index, std::uint64_t count) {
+  if (which != Workgroups::kSample) return which == Workgroups::kAll;
   for (std::uint64_t quarter = 0; quarter <= 4; ++quarter) {
     if (index + 2 >= count * quarter / 4 && index <= count * quarter / 4 + 1) return true;
   }
@@ -96,7 +100,7 @@ bool runs(std::uint64_t index, std::uint64_t count) {
 
 // Returns the fault, if there is one.
 std::string run_grid(const Device& device, const Kernel& kernel, std::uint64_t workgroups,
-                     unsigned threads, const void* arguments) {
+                     unsigned threads, const void* arguments, Workgroups which) {
   if (threads == 0 || threads > kMostThreads || threads % device.wave_lanes != 0 ||
       workgroups == 0 || workgroups > INT32_MAX ||
       (device.family != "nvidia" && workgroups * threads > UINT32_MAX)) {
@@ -106,7 +110,7 @@ std::string run_grid(const Device& device, const Kernel& kernel, std::uint64_t w
   const char* counts_file = std::getenv("EMULATED_GPU_COUNTS");
   counting = counts_file != nullptr;
   for (unsigned index = 0; index < workgroups; ++index) {
-    if (!runs(index, workgroups)) continue;
+    if (!runs(which, index, workgroups)) continue;
     std::string fault = run_workgroup(
         {kernel.twin, arguments, index, threads, device.wave_lanes, device.shared_bytes});
     if (!fault.empty()) return fault;
@@ -181,10 +185,35 @@ int launch(int device, void* kernel, const unsigned (&grid)[3], const unsigned (
   record << ' ' << device << ' ' << reinterpret_cast<std::uintptr_t>(stream) << ' ' << grid[0]
          << ' ' << launched.name;
   state().calls += record.str();
-  const std::string fault = run_grid(devices()[device], launched, grid[0], block[0], arguments[0]);
+  const Workgroups which = state().streams.contains(stream) ? Workgroups::kAll : state().running;
+  const std::string fault = with_injected_fault(launched.name, [&] {
+    return run_grid(devices()[device], launched, grid[0], block[0], arguments[0], which);
+  });
   if (fault.empty()) return kSuccess;
   std::fprintf(stderr, "emulated GPU: %s: %s\n", launched.name.c_str(), fault.c_str());
   return kLaunchFailed;
+}
+
+int create_stream(void** stream) {
+  state().streams.insert(*stream = new char);
+  return kSuccess;
+}
+
+int destroy_stream(void* stream) {
+  if (state().streams.erase(stream) == 0) return kInvalidValue;
+  delete static_cast<char*>(stream);
+  return kSuccess;
+}
+
+int capture_status(void* stream, int* status) {
+  *status = stream && stream == state().captured ? 1 : 0;
+  return kSuccess;
+}
+
+int driver_version(int* version) {
+  const char* given = std::getenv("EMULATED_GPU_DRIVER");
+  *version = given ? std::stoi(given) : 1;
+  return kSuccess;
 }
 
 // Fresh memory holds NaN in every float type.
@@ -234,6 +263,8 @@ void emulator_adopt(const void* start, size_t bytes) {
 
 size_t emulator_allocations() { return emulator::allocation_count(); }
 
+void emulator_capture(void* stream) { state().captured = stream; }
+
 void emulator_run_workgroups(Workgroups which) { state().running = which; }
 
 const char* emulator_launch(const char* kernel, unsigned workgroups, unsigned threads,
@@ -241,8 +272,8 @@ const char* emulator_launch(const char* kernel, unsigned workgroups, unsigned th
   const std::lock_guard lock(state().mutex);
   const emulator::Device& device = emulator::devices().at(0);
   auto* twin = reinterpret_cast<void (*)(const void*)>(emulator::twin_symbol(device, kernel));
-  state().last_fault =
-      twin ? emulator::run_grid(device, {kernel, 0, twin}, workgroups, threads, arguments)
-           : "no such kernel";
+  state().last_fault = twin ? emulator::run_grid(device, {kernel, 0, twin}, workgroups, threads,
+                                                 arguments, state().running)
+                            : "no such kernel";
   return state().last_fault.c_str();
 }

@@ -40,6 +40,10 @@ int load_module(int device, void** module, const void* image);
 int find_kernel(void** kernel, void* module, const char* name);
 int launch(int device, void* kernel, const unsigned (&grid)[3], const unsigned (&block)[3],
            void* stream, void** arguments);
+int create_stream(void** stream);
+int destroy_stream(void* stream);
+int capture_status(void* stream, int* status);
+int driver_version(int* version);
 int allocate(void** data, size_t bytes);
 int release(void* data);
 int copy(void* to, const void* from, size_t bytes, const void* on_device);

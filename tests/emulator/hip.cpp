@@ -74,6 +74,26 @@ int hipStreamSynchronize(void* /*stream*/) {
   return hip(__func__, [] { return kSuccess; });
 }
 
+int hipStreamCreateWithFlags(void** stream, unsigned /*flags*/) {
+  return hip(__func__, [&] { return create_stream(stream); });
+}
+
+int hipStreamDestroy(void* stream) {
+  return hip(__func__, [&] { return destroy_stream(stream); });
+}
+
+int hipStreamIsCapturing(void* stream, int* status) {
+  return hip(__func__, [&] { return capture_status(stream, status); });
+}
+
+int hipThreadExchangeStreamCaptureMode(int* /*mode*/) {
+  return call(__func__, [] { return kSuccess; });
+}
+
+int hipDriverGetVersion(int* version) {
+  return call(__func__, [&] { return driver_version(version); });
+}
+
 int hipMalloc(void** data, size_t bytes) {
   return hip(__func__, [&] { return allocate(data, bytes); });
 }
@@ -82,11 +102,11 @@ int hipFree(void* data) {
   return hip(__func__, [&] { return release(data); });
 }
 
-int hipMemcpyHtoD(void* to, const void* from, size_t bytes) {
+int hipMemcpyHtoDAsync(void* to, const void* from, size_t bytes, void* /*stream*/) {
   return hip(__func__, [&] { return copy(to, from, bytes, to); });
 }
 
-int hipMemcpyDtoH(void* to, const void* from, size_t bytes) {
+int hipMemcpyDtoHAsync(void* to, const void* from, size_t bytes, void* /*stream*/) {
   return hip(__func__, [&] { return copy(to, from, bytes, from); });
 }
 }

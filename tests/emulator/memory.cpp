@@ -75,6 +75,14 @@ bool is_allocated(const void* start, size_t bytes) {
 
 size_t allocation_count() { return allocation_ends().size(); }
 
+std::vector<std::span<unsigned char>> allocations() {
+  std::vector<std::span<unsigned char>> all;
+  for (const auto& [start, end] : allocation_ends()) {
+    all.emplace_back(reinterpret_cast<unsigned char*>(start), end - start);  // NOLINT(*-int-to-ptr)
+  }
+  return all;
+}
+
 void set_zero_words(const void* address) { zero_words = reinterpret_cast<Address>(address); }
 
 void access_global(Address address, unsigned bytes, bool writes) {

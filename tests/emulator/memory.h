@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
+#include <vector>
 
 namespace emulator {
 
@@ -9,6 +11,7 @@ void add_allocation(const void* start, size_t bytes);
 bool remove_allocation(const void* start);
 bool is_allocated(const void* start, size_t bytes);
 size_t allocation_count();
+std::vector<std::span<unsigned char>> allocations();
 
 // The kernels' one device variable, which they may only read.
 void set_zero_words(const void* address);

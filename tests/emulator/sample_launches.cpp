@@ -13,6 +13,8 @@ namespace {
 void launch(const char* line) {
   Context context;
   context.set("device", "gpu:0");
+  context.set("self_check", "off");
+  context.set("deterministic", "on");
   context.set("solver", "implicit_gemm");
   const Plan plan(parse_problem(line), context, 0);
   const gpu::Device& device = gpu::usable_device(0);

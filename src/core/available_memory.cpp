@@ -1,4 +1,4 @@
-#include "available_memory.h"
+#include "core/available_memory.h"
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-namespace tw::cli {
+namespace tw {
 namespace {
 
 // The number after the word `label`, or the file's first word if there is no label.
@@ -54,4 +54,4 @@ double available_memory() {
   return std::max(bytes, 0.0);
 }
 
-}  // namespace tw::cli
+}  // namespace tw
