@@ -24,6 +24,7 @@ def emulator():
         ("take_calls", c_char_p),
         ("adopt", None, c_void_p, c_size_t),
         ("allocations", c_size_t),
+        ("capture", None, c_void_p),
         ("run_workgroups", None, c_int),
         ("launch", c_char_p, c_char_p, c_uint, c_uint, c_void_p),
         ("cell", c_uint, c_int, c_int, c_uint, c_uint),

@@ -31,6 +31,13 @@ def _pytorchs_stream(monkeypatch):
     )
 
 
+@pytest.fixture(autouse=True)
+def _no_self_check():
+    """It makes calls of its own, which test_self_check.py covers."""
+    with tw.options(self_check=False):
+        yield
+
+
 def decode_inputs():
     """Attention that splits its keys, and so needs a workspace."""
     return [randn(1, 2, length, 64, seed=i).half() for i, length in enumerate((1, 2048, 2048))]
