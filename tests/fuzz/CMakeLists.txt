@@ -1,0 +1,18 @@
+if(NOT TILEWAVE_FUZZ)
+  # So that the harness is linted, and keeps up with the parsers.
+  add_library(fuzz_parsers OBJECT parsers.cpp)
+  target_compile_options(fuzz_parsers PRIVATE -O0)
+  tilewave_dependency(nlohmann_json nlohmann_json::nlohmann_json
+                      https://github.com/nlohmann/json.git v3.11.3)
+  target_link_libraries(fuzz_parsers PRIVATE nlohmann_json::nlohmann_json)
+else()
+  file(GLOB core CONFIGURE_DEPENDS ../../src/core/*.cpp)
+  set(readers find_db line_reader miopen_command record_lines terminal workload)
+  list(TRANSFORM readers REPLACE ".+" "../../cli/\\0.cpp")
+  add_executable(fuzz_parsers parsers.cpp ../../src/tuning/similarity.cpp ${core} ${readers})
+  find_package(fmt REQUIRED)
+  set(flags -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+  target_compile_options(fuzz_parsers PRIVATE -O1 -g1 -D_GLIBCXX_ASSERTIONS ${flags})
+  target_link_libraries(fuzz_parsers PRIVATE fmt::fmt ${flags})
+endif()
+target_include_directories(fuzz_parsers PRIVATE ../../src ../../cli)
