@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import statistics
+import tempfile
 import timeit
 from collections import defaultdict
 
@@ -13,6 +14,7 @@ import torch
 import tilewave as tw
 from case import Call, Group
 from cases import GROUPS, TINY, VOLUMES
+from choice import untuned_against_tuned
 from gpu import against_gpu_peer
 from measure import (
     SLOW_SECONDS,
@@ -157,7 +159,7 @@ def first_calls(groups: list[Group]) -> None:
 
 def main() -> None:
     parts = ["first-call", "one-thread", "all-threads", "16-bit", "16-bit-peer"]
-    parts += ["volume", "memory", "overhead", "gpu"]
+    parts += ["volume", "memory", "overhead", "choice", "gpu"]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--group", default="", help="only the groups whose name contains this")
     parser.add_argument("--part", action="append", choices=parts, help="only these tables")
@@ -183,9 +185,14 @@ def main() -> None:
         attention_memory()
     if "overhead" in chosen:
         call_overhead()
+    if "choice" in chosen:
+        untuned_against_tuned(groups, arguments.seconds)
     if "gpu" in chosen:
         against_gpu_peer(arguments.group, arguments.seconds)
 
 
 if __name__ == "__main__":
-    main()
+    # The figures are for default settings and an empty tuning database.
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ |= {"TILEWAVE_DB_PATH": folder, "TILEWAVE_CONFIG": os.devnull}
+        main()
