@@ -27,8 +27,11 @@ TW_INLINE Index slide_stride(const Correlation& nest, Lanes across) {
 
 // Whether tiles of groups can slide over the input where it lies, with no patch.
 TW_INLINE bool reads_in_place(const Correlation& nest, Index lanes) {
+  // Pixels that are a multiple of this many bytes apart crowd into a few of the L1 cache's sets.
+  constexpr Index kCrowdingStride = 512;
+  const Index stride = nest.axes[3].input_stride;
   return nest.dtype == DType::kF32 && nest.groups.step.input == 4 && nest.groups.size >= lanes &&
-         slide_stride(nest, Lanes::kGroups) > 0 && nest.axes[3].input_stride > 0;
+         slide_stride(nest, Lanes::kGroups) > 0 && stride > 0 && stride % kCrowdingStride != 0;
 }
 
 // With groups across the lanes, a pixel holds every group. With pixels across them, each group has
