@@ -147,7 +147,7 @@ void share_out(Method& method, bool sums_weights, Index threads,
 }
 
 double copy_cycles(const Device& device, double elements, Run columns, Run rows) {
-  constexpr double kRunCycles = 2.3, kScalarRunCycles = 0.7;
+  constexpr double kRunCycles = 12;
   const Index lanes = device.kernels->lanes;
   if (columns.contiguous && columns.length >= lanes) {
     return elements * (kStraightCopy + kRunCycles / volume(columns.length));
@@ -158,7 +158,7 @@ double copy_cycles(const Device& device, double elements, Run columns, Run rows)
   // Across short runs, every few elements take a cache line of their own.
   const Index run =
       rows.contiguous && !columns.contiguous ? rows.length : max(rows.length, columns.length);
-  return elements * (kScalarCopy + kScalarRunCycles / volume(run));
+  return elements * (kScalarCopy + kRunCycles / volume(run));
 }
 
 Run patch_run(const Correlation& nest, const Cut& cut, int axis, bool consecutive) {

@@ -13,14 +13,15 @@ constexpr double kLaneSumCycles = 17;                       // To add up a vecto
 double multiply_cycles(const Correlation& nest, const Cut& cut, Lanes across) {
   const bool by_group = across == Lanes::kGroups;
   const double terms = volume(cut.channels.most, cut.block_taps());
-  const double slowdown = by_group ? 1.4 : 1.6;  // Measured, over the count of instructions.
+  constexpr double kSlowdown = 1.4;  // Measured, over the count of instructions.
   if (slide_stride(nest, across) == 0) {
     // With one filter, each multiply needs a load, which among pixels is unaligned.
-    return terms * slowdown * (cut.filters.most > 1 ? 0.55 : by_group ? 0.62 : 0.85);
+    return terms * kSlowdown * (cut.filters.most > 1 ? 0.6 : by_group ? 0.62 : 0.95);
   }
   const int along = sliding_axis(across);
   const Index slid = cut.outputs[along].most, whole_tiles = slid / kSlideOutputs * kSlideOutputs;
-  const double per_tap = slowdown * (0.55 * volume(whole_tiles) + volume(slid - whole_tiles) + 0.5);
+  const double per_tap =
+      kSlowdown * (0.55 * volume(whole_tiles) + volume(slid - whole_tiles) + 0.5);
   return terms * (per_tap + 1 / volume(cut.taps[along].most)) / volume(slid);
 }
 
@@ -65,10 +66,16 @@ Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_we
       (sums_weights && !by_group ? volume(groups, filters, terms) * kLaneSumCycles : 0);
 
   const double boxes = volume(cut.boxes(nest)), blocks = volume(cut.term_blocks(nest));
+  // A last box with fewer images or planes costs that much less.
+  double filled = 1;
+  for (const int a : {0, 1}) {
+    const Index count = nest.axes[a].outputs.size;
+    filled *= volume(count) / volume(round_up(count, cut.outputs[a].most));
+  }
   // Nothing fetches a set's first patch ahead of time, so it takes about twice as long.
   Cost cost{volume(cut.filter_sets(nest)) *
-            (2 * patch + boxes * blocks * (multiplies + patch + kBlockCycles) +
-             boxes * (sums_weights ? blocks : kWriteFactor) * outputs +
+            (2 * patch + boxes * blocks * (filled * (multiplies + patch) + kBlockCycles) +
+             boxes * (sums_weights ? blocks : kWriteFactor) * filled * outputs +
              blocks * (sums_weights || blocks == 1 ? 1 : boxes) * weights)};
   const double plane =
       by_group ? pixels * volume(layout.pixel_step) : (pixels + 32) * volume(groups);
