@@ -23,7 +23,7 @@ void read(const Json& value, std::string_view name, std::string& text) {
 template <class Number>
 void read(const Json& value, std::string_view name, Number& number) {
   constexpr double kLargest = 1e18;
-  if (!value.is_number() || !(value.get<double>() >= 0 && value.get<double>() <= kLargest)) {
+  if (!value.is_number() || value.get<double>() < 0 || value.get<double>() > kLargest) {
     throw invalid(name, ": is not a number between 0 and 10^18");
   }
   number = value.get<Number>();

@@ -16,7 +16,7 @@ std::string as_toml(const Setting& setting, std::string_view value) {
   Settings settings;
   setting.parse(settings, value);
   const std::string_view type = setting.type.name;
-  const std::string printed = setting.print(settings);
+  std::string printed = setting.print(settings);
   if (type == "switch") return printed == "on" ? "true" : "false";
   if (type == "integer" || type == "number") return printed;
   // These two print as something else than the user wrote: 1GiB as a count, or ~ as a folder.

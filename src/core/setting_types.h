@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <type_traits>
 
 #include "core/error.h"
@@ -87,7 +88,7 @@ constexpr SettingType kSeconds = {"number",
                                   [](Settings& s, Text text, Text what) {
                                     constexpr Index kDay = 86400;
                                     const double seconds = parse_real(trim(text), what);
-                                    if (!(seconds >= 0 && seconds <= kDay)) {
+                                    if (std::isnan(seconds) || seconds < 0 || seconds > kDay) {
                                       throw invalid(what, ": ", quote(text),
                                                     " is not between 0 and ", kDay, " seconds");
                                     }

@@ -20,8 +20,9 @@ constexpr std::string_view kPrefix = "tilewave-", kSuffix = ".sqlite";
 
 // Held across a fork, so that the child does not inherit one of SQLite's own locks.
 std::mutex process_mutex;
-[[maybe_unused]] const int kForkHandlers = pthread_atfork(
-    [] { process_mutex.lock(); }, [] { process_mutex.unlock(); }, [] { process_mutex.unlock(); });
+void before_fork() { process_mutex.lock(); }
+void after_fork() { process_mutex.unlock(); }
+[[maybe_unused]] const int kForkHandlers = pthread_atfork(before_fork, after_fork, after_fork);
 
 // By folder. Never destroyed, since other threads may plan as the process exits.
 Contents& unsaved(const Path& folder) {
