@@ -14,7 +14,8 @@ from support import assert_close, randn
 pytestmark = needs_emulator
 
 STREAM = 0x5EED
-DEPTHWISE = "conv dtype=f16 input=1x64x12x12 weight=64x1x3x3 groups=64 layout=nhwc"
+# Large enough that the estimates put `direct` first on every GPU.
+DEPTHWISE = "conv dtype=f16 input=4x64x28x28 weight=64x1x3x3 groups=64 layout=nhwc"
 PRODUCT = "matmul dtype=f16 m=40 n=48 k=64"
 
 
