@@ -114,16 +114,20 @@ def sixteen_bit(groups: list[Group], budget: float, with_peer: bool) -> None:
 
 
 def volumes(budget: float) -> None:
+    """The calls alternate, since their rates are compared with one another."""
     torch.set_num_threads(1)
     table("One layer at two volumes, fp32, 1 thread", "Case", "GFLOP/s, as if direct", "Workspace")
-    for case in VOLUMES:
-        for layout, call in case.make(torch.float32).ours.items():
-            with tw.trace() as records:
-                call()
-            rate = sum(r["flops"] for r in records) / statistics.median(
-                alternate([call], budget)[0]
-            )
-            row(label(case, layout), f"{rate / 1e9:.0f}", max(r["workspace"] for r in records))
+    calls = {
+        label(case, layout): call
+        for case in VOLUMES
+        for layout, call in case.make(torch.float32).ours.items()
+    }
+    times = alternate(list(calls.values()), budget)
+    for (name, call), call_times in zip(calls.items(), times, strict=True):
+        with tw.trace() as records:
+            call()
+        rate = sum(r["flops"] for r in records) / statistics.median(call_times)
+        row(name, f"{rate / 1e9:.0f}", max(r["workspace"] for r in records))
 
 
 def call_overhead() -> None:
