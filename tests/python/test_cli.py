@@ -57,7 +57,9 @@ def test_a_problem_too_large_for_memory_is_refused_with_its_size():
 
 def test_explain_says_why_the_others_lost():
     output = tilewave("explain", "conv input=1x4x8x8 weight=4x4x3x3").stdout
-    lines = {line[4:].split()[0]: line for line in output.splitlines()[2:]}
+    source, *candidates = output.splitlines()[2:]
+    assert source == "  chosen by the estimates"
+    lines = {line[4:].split()[0]: line for line in candidates}
     assert list(lines) == [
         f"cpu_{f}" for f in ("gemm", "implicit_gemm", "direct", "winograd", "fft")
     ]

@@ -107,8 +107,10 @@ with failing("LoadData", 209):
 result, current = tw.matmul(b, b), ctypes.c_int(-1)
 hip = ctypes.CDLL("libamdhip64.so")
 hip.hipGetDevice(ctypes.byref(current))
-print(result.sum().item(), launches(take_calls())[0][:2], current.value, hip.hipGetLastError())"""
-    assert in_emulator("gfx1151,gfx942", program) == "True\n64.0 (1, 11) 0 0"
+*self_checks, work = launches(take_calls())
+print({launch.device for launch in self_checks})
+print(result.sum().item(), work[:2], current.value, hip.hipGetLastError())"""
+    assert in_emulator("gfx1151,gfx942", program) == "True\n{1}\n64.0 (1, 11) 0 0"
 
 
 def test_a_loaded_runtime_comes_first_then_the_environments_then_the_systems(tmp_path):
