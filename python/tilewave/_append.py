@@ -7,6 +7,7 @@ from typing import Any
 from ._arrays import Array, kind_of
 from ._dispatch import Problem, dispatch
 from ._layout import FLOATS, INTEGERS, require_dtype, require_one_float_type
+from ._modes import is_traced
 from ._native import APPEND_KV
 
 _MAIN = ("k", "v", "k_pages", "v_pages")
@@ -24,6 +25,14 @@ def _describe(*arguments: Any) -> Problem:
     outputs = {"rotated_q": fields["q"].packed()} if fields["q"] else {}
     fields |= outputs | {"rotary_interleaved": interleaved}
     return Problem(fields, list(outputs.values()), data_names=(*_NAMES, *outputs))
+
+
+def write(*arguments: Any) -> list[Any]:
+    *arrays, interleaved = arguments
+    kind = kind_of(arrays[0], "k")
+    kind.will_write(arrays[2], "k_pages")
+    kind.will_write(arrays[3], "v_pages")
+    return dispatch(APPEND_KV, _describe, _NAMES, arrays, interleaved, optional=5)
 
 
 def append_kv(
@@ -48,20 +57,12 @@ def append_kv(
     Rotary tables are [positions, R], and turn the first 2 R columns of k: in pairs (i, i + R), or
     (2 i, 2 i + 1) if interleaved. If q is given, the result is q turned in the same way.
     """
-    kind = kind_of(k, "k")
-    kind.will_write(k_pages, "k_pages")
-    kind.will_write(v_pages, "v_pages")
-    arrays = (
-        k,
-        v,
-        k_pages,
-        v_pages,
-        kv_lengths,
-        block_table,
-        cu_seqlens,
-        rotary_cos,
-        rotary_sin,
-        q,
-    )
-    outputs = dispatch(APPEND_KV, _describe, _NAMES, arrays, bool(rotary_interleaved), optional=5)
-    return outputs[0] if outputs else None
+    cache = (k_pages, v_pages, kv_lengths, block_table)
+    arguments = (k, v, *cache, cu_seqlens, rotary_cos, rotary_sin, q, bool(rotary_interleaved))
+    if is_traced(k):
+        from . import ops
+
+        outputs = [ops.attention.append_kv(*arguments)]
+    else:
+        outputs = write(*arguments)
+    return None if q is None else outputs[0]

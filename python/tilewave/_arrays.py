@@ -65,6 +65,23 @@ def _on_huge_pages(tensor: Any) -> Any:
     return tensor
 
 
+def layout_of(tensor: Any) -> Layout:
+    return Layout(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), tensor.stride())
+
+
+def needs_gradient(torch: Any, arrays: Iterable[Any]) -> bool:
+    return bool(torch.is_grad_enabled()) and any(
+        getattr(array, "requires_grad", False) for array in arrays
+    )
+
+
+def seed_tensor(torch: Any, value: int | None, like: Any) -> Any:
+    where = {"dtype": torch.int64, "device": like.device}
+    if value is None:
+        return torch.randint(2**63 - 1, (1,), **where)
+    return torch.full((1,), value, **where)
+
+
 class TorchTensors:
     def __init__(self, torch: Any) -> None:
         self.library, self.array_type = torch, torch.Tensor
@@ -96,19 +113,23 @@ class TorchTensors:
             self.library.autograd.graph.increment_version(array)
 
     def seed(self, value: int | None, like: Any) -> Any:
-        seed = like.new_empty(1, dtype=self.library.int64)
-        return seed.random_() if value is None else seed.fill_(value)
+        return seed_tensor(self.library, value, like)
 
     def _has_tangent(self, tensor: Any) -> bool:
-        in_forward_mode = getattr(self._forward_ad, "_current_level", 0) >= 0
-        return in_forward_mode and self._forward_ad.unpack_dual(tensor).tangent is not None
+        if getattr(self._forward_ad, "_current_level", 0) < 0:
+            return False
+        # In a kernel beneath autograd, PyTorch has already seen to the tangent.
+        core = self.library._C
+        if core._dispatch_tls_is_dispatch_key_excluded(core.DispatchKey.AutogradFunctionality):
+            return False
+        return self._forward_ad.unpack_dual(tensor).tangent is not None
 
     def signature(self, array: Any) -> Hashable:
         return array.dtype, array.shape, array.stride(), array.get_device()
 
     def layout(self, array: Any, name: str) -> Layout:
         self._require_dense(array, name)
-        return Layout(str(array.dtype).removeprefix("torch."), tuple(array.shape), array.stride())
+        return layout_of(array)
 
     def pointer(self, array: Any) -> int:
         address: int = array.data_ptr()
@@ -118,9 +139,7 @@ class TorchTensors:
         return None if array.is_cpu else int(array.get_device())
 
     def needs_gradient(self, arrays: Iterable[Any]) -> bool:
-        return bool(self.library.is_grad_enabled()) and any(
-            getattr(array, "requires_grad", False) for array in arrays
-        )
+        return needs_gradient(self.library, arrays)
 
     def switches(self, array: Any, operation: str) -> tuple[str, ...]:
         torch = self.library

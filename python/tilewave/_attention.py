@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,15 +12,18 @@ from . import _merge_problem as merge_passes
 from ._arrays import Array, kind_of
 from ._attention_problem import ALIGNMENTS, Options
 from ._layout import Sizes
+from ._modes import autocast, is_traced
 
 
 def real(value: Any, name: str) -> float:
-    if not hasattr(value, "__float__"):
+    if not isinstance(value, (int, float)) and not hasattr(value, "__float__"):
         raise TypeError(f"{name}: {value!r} is not a number")
     return float(value)
 
 
 def _whole(value: Any, name: str) -> int:
+    if type(value) is int:  # torch.compile would compile again for each value that index() saw.
+        return value
     try:
         return operator.index(value)
     except TypeError:
@@ -49,10 +53,17 @@ def attend(
     seed: int | None = None,
     return_lse: bool = False,
     order: Sizes | None = None,
+    traced: bool = False,
 ) -> Any:
-    kind = kind_of(arrays["q"], "q")
+    q = arrays["q"]
+    if traced:
+        from . import ops
+
+        outputs = ops.attention.attend(arrays, options, _seed(seed), order)
+        return outputs if return_lse else outputs[0]
+    kind = kind_of(q, "q")
     if options.dropout_p > 0:
-        arrays["seed"] = kind.seed(_seed(seed), arrays["q"])
+        arrays["seed"] = kind.seed(_seed(seed), q)
     if kind.needs_gradient(arrays.values()) and "block_table" not in arrays:
         from . import _attention_autograd
 
@@ -62,7 +73,7 @@ def attend(
     return tuple(outputs) if return_lse else outputs[0]
 
 
-def _attend_with_options(
+def _parse_options(
     arrays: dict[str, Any],
     /,
     *,
@@ -75,16 +86,15 @@ def _attend_with_options(
     softcap: float | None = None,
     alibi_slopes: Any = None,
     dropout_p: float = 0.0,
-    seed: int | None = None,
     scale: float | None = None,
     kv_lengths: Any = None,
     k_scale: Any = None,
     v_scale: Any = None,
-    return_lse: bool = False,
     max_seqlen_q: int | None = None,
     max_seqlen_k: int | None = None,
     **unknown: Any,
-) -> Any:
+) -> Options:
+    """Adds those that are arrays to `arrays`, and gives the others."""
     if unknown:
         raise TypeError(f"{next(iter(unknown))}: is not an option of attention")
     if not (k_scale is v_scale is None):
@@ -94,9 +104,9 @@ def _attend_with_options(
         raise ValueError(f"align: {align!r} is neither 'bottom_right' nor 'top_left'")
     if not (bias is sink_logits is alibi_slopes is kv_lengths is None):
         more = {"bias": bias, "sink_logits": sink_logits}
-        more |= {"alibi_slopes": alibi_slopes, "kv_lengths": kv_lengths}
-        arrays |= {name: array for name, array in more.items() if array is not None}
-    options = Options(
+        more.update({"alibi_slopes": alibi_slopes, "kv_lengths": kv_lengths})
+        arrays.update({name: array for name, array in more.items() if array is not None})
+    return Options(
         bool(causal),
         ALIGNMENTS[align],
         None if scale is None else real(scale, "scale"),
@@ -107,7 +117,18 @@ def _attend_with_options(
         0 if max_seqlen_q is None else _whole(max_seqlen_q, "max_seqlen_q"),
         0 if max_seqlen_k is None else _whole(max_seqlen_k, "max_seqlen_k"),
     )
-    return attend(arrays, options, seed, return_lse)
+
+
+def _cast_and_attend(arrays: dict[str, Any], options: Options, seed: Any, return_lse: bool) -> Any:
+    if "block_table" not in arrays:  # Casting a whole cache would cost more than the call.
+        arrays["q"], arrays["k"], arrays["v"] = autocast(arrays["q"], arrays["k"], arrays["v"])
+    return attend(arrays, options, seed, return_lse, traced=is_traced(arrays["q"]))
+
+
+def _attend_with_options(
+    arrays: dict[str, Any], /, *, seed: int | None = None, return_lse: bool = False, **given: Any
+) -> Any:
+    return _cast_and_attend(arrays, _parse_options(arrays, **given), seed, return_lse)
 
 
 def attention(
@@ -139,8 +160,9 @@ def attention(
     result is (output, float32 [B, H, Sq]). A query that sees no key gives zeros, and an LSE of
     -inf. q, k, v, `bias` and `sink_logits` have gradients. docs/attention.md defines each option.
     """
-    return _attend_with_options(
-        {"q": q, "k": k, "v": v},
+    arrays = {"q": q, "k": k, "v": v}
+    options = _parse_options(
+        arrays,
         bias=bias,
         causal=causal,
         window=window,
@@ -150,13 +172,12 @@ def attention(
         softcap=softcap,
         alibi_slopes=alibi_slopes,
         dropout_p=dropout_p,
-        seed=seed,
         scale=scale,
         kv_lengths=kv_lengths,
         k_scale=k_scale,
         v_scale=v_scale,
-        return_lse=return_lse,
     )
+    return _cast_and_attend(arrays, options, seed, return_lse)
 
 
 def attention_varlen(
@@ -196,17 +217,50 @@ def attention_paged(
     tokens. q is [batch, sequence, heads, width] or, with `cu_seqlens_q`, packed.
     """
     arrays = {"q": q, "k": k_pages, "v": v_pages}
-    arrays |= {"block_table": block_table, "kv_lengths": kv_lengths}
+    arrays.update({"block_table": block_table, "kv_lengths": kv_lengths})
     if cu_seqlens_q is not None:
         arrays["cu_seqlens_q"] = cu_seqlens_q
     return _attend_with_options(arrays, **options)
 
 
+def attention_backward(
+    output_gradient: Array,
+    output: Array,
+    lse: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    cu_seqlens_q: Array | None = None,
+    cu_seqlens_k: Array | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> tuple[Array, Array, Array]:
+    """The gradients of q, k and v, without autograd. With offsets, the arrays are packed.
+
+    `output` and `lse` may be merged ones, over more keys than these; q's gradient is then the share
+    of these keys. Dropout needs the forward pass's `seed`.
+    """
+    arrays = {"q": q, "k": k, "v": v, "output": output, "lse": lse}
+    arrays["output_gradient"] = output_gradient
+    offsets = {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
+    arrays.update({name: array for name, array in offsets.items() if array is not None})
+    parsed = _parse_options(arrays, **options)
+    if parsed.dropout_p > 0:
+        if seed is None:
+            raise ValueError("seed: dropout needs that of the forward pass")
+        arrays["seed"] = kind_of(q, "q").seed(_seed(seed), q)
+    of_q, of_k, of_v = passes.backward(arrays, parsed, ("q", "k", "v"))
+    return of_q, of_k, of_v
+
+
 def _stacked(parts: Any, name: str) -> Any:
-    if not isinstance(parts, list | tuple):
+    if not isinstance(parts, (list, tuple)):
         return parts
     if not parts:
         raise ValueError(f"{name}: is empty, but needs at least one part")
+    if is_traced(parts[0]):
+        return sys.modules["torch"].stack(parts)
     kind, first = kind_of(parts[0], name), parts[0]
     for i, part in enumerate(parts):
         if not isinstance(part, kind.array_type) or part.dtype != first.dtype:
@@ -225,7 +279,11 @@ def merge_attention(
     -inf is left out. Give `sink_logits` to one part only.
     """
     arrays = _stacked(outs, "outs"), _stacked(lses, "lses")
-    if kind_of(arrays[0], "outs").needs_gradient(arrays):
+    if is_traced(arrays[0]):
+        from . import ops
+
+        output, lse = ops.attention.merge(*arrays)
+    elif kind_of(arrays[0], "outs").needs_gradient(arrays):
         from . import _attention_autograd
 
         output, lse = _attention_autograd.merge(*arrays)

@@ -66,8 +66,7 @@ class _Merge(torch.autograd.Function):
 
 
 def attend(arrays: passes.Arrays, options: passes.Options, order: Sizes | None) -> Any:
-    if getattr(arrays.get("alibi_slopes"), "requires_grad", False):
-        raise NotImplementedError("alibi_slopes: has no gradient; detach it, or use it in a bias")
+    passes.require_gradients(arrays)
     return _Attention.apply(tuple(arrays), options, order, *arrays.values())
 
 

@@ -50,6 +50,14 @@ def lse_sizes(output: Sizes) -> Sizes:
     return (*batch, heads, tokens)
 
 
+def require_gradients(arrays: Arrays) -> None:
+    """Raises if a backward pass could not give what these arrays require."""
+    if getattr(arrays.get("alibi_slopes"), "requires_grad", False):
+        raise NotImplementedError("alibi_slopes: has no gradient; detach it, or use it in a bias")
+    if "block_table" in arrays:
+        raise NotImplementedError("block_table: paged attention has no backward pass")
+
+
 def _fields(names: Sequence[str], layouts: Sequence[Layout], options: Options) -> dict[str, Any]:
     named = dict(zip(names, layouts, strict=True))
     named.pop("seed", None)
@@ -72,6 +80,8 @@ def _describe_forward(*arguments: Any) -> Problem:
 def _describe_backward(*arguments: Any) -> Problem:
     *layouts, names, options, wanted = arguments
     fields = _fields(names, layouts, options)
+    require_one_float_type(**{name: fields[name] for name in ("q", "output", "output_gradient")})
+    require_dtype(fields["lse"], ("float32",), "lse")
     fields["direction"] = BACKWARD
     outputs = {GRADIENTS[name]: fields[name].packed() for name in wanted}
     return Problem(fields | outputs, list(outputs.values()), data_names=(*names, *outputs))

@@ -12,6 +12,7 @@ from typing import Any
 
 from ._arrays import Array, kind_of
 from ._conv_problem import ACTIVATIONS, Geometry, forward
+from ._modes import autocast, is_traced
 
 PerAxis = int | Sequence[int]
 Padding = str | int | Sequence[int | Sequence[int]]
@@ -21,7 +22,7 @@ def _integers(value: Any, name: str) -> Any:
     """An int or nested tuples of ints, which can be part of a cache key."""
     if type(value) is int:
         return value
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return tuple([item if type(item) is int else _integers(item, name) for item in value])
     try:
         return operator.index(value)
@@ -29,21 +30,24 @@ def _integers(value: Any, name: str) -> Any:
         raise TypeError(f"{name}: {value!r} is not an integer or a sequence of them") from None
 
 
-def _geometry(axes: int, stride: Any, padding: Any, dilation: Any, groups: Any) -> Geometry:
+def _geometry(
+    axes: int, stride: Any, padding: Any, dilation: Any, groups: Any, extra: Any = None
+) -> Geometry:
     return Geometry(
         axes,
         _integers(stride, "stride"),
         padding if isinstance(padding, str) else _integers(padding, "padding"),
         _integers(dilation, "dilation"),
         _integers(groups, "groups"),
+        extra,
     )
 
 
 def _transposed(
     axes: int, stride: Any, padding: Any, dilation: Any, groups: Any, extra: Any
 ) -> Geometry:
-    geometry = _geometry(axes, stride, _integers(padding, "padding"), dilation, groups)
-    return geometry._replace(output_padding=_integers(extra, "output_padding"))
+    padding, extra = _integers(padding, "padding"), _integers(extra, "output_padding")
+    return _geometry(axes, stride, padding, dilation, groups, extra)
 
 
 def _conv(
@@ -53,13 +57,14 @@ def _conv(
 ) -> Array:
     if activation not in ACTIVATIONS:
         raise ValueError(f"activation: {activation!r} is not one of {ACTIVATIONS}")
+    tensors, traced = autocast(*arrays), is_traced(arrays[0])
     output: Array
-    if kind_of(arrays[0], "input").needs_gradient(arrays):
+    if traced or kind_of(arrays[0], "input").needs_gradient(tensors):
         from ._conv_autograd import convolve  # Only now, since it imports PyTorch.
 
-        output = convolve(arrays, geometry, activation)
+        output = convolve(tensors, geometry, activation, traced)
     else:
-        output = forward(arrays, geometry, activation)
+        output = forward(tensors, geometry, activation)
     return output
 
 

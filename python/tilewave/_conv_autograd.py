@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from . import _conv_problem as directions
-from ._arrays import kind_of
+from ._arrays import kind_of, needs_gradient
 from ._layout import Layout
 from ._state import Settings, Traces, resumed, state
 
@@ -114,7 +114,16 @@ class _WeightGradient(torch.autograd.Function):
         return tuple(found)
 
 
-def convolve(arrays: Sequence[Any], geometry: directions.Geometry, activation: str | None) -> Any:
+def convolve(
+    arrays: Sequence[Any], geometry: directions.Geometry, activation: str | None, traced: bool
+) -> Any:
+    # The derivatives of SiLU and GELU need their argument, which the fused kernel never stores.
+    if activation in ("silu", "gelu") and needs_gradient(torch, arrays):
+        return getattr(torch.nn.functional, activation)(convolve(arrays, geometry, None, traced))
+    if traced:
+        from . import ops
+
+        return ops.conv.convolve(arrays, geometry, activation)
     input, weight = arrays[:2]
     kind = kind_of(input, "input")
     with torch.no_grad():
@@ -122,8 +131,4 @@ def convolve(arrays: Sequence[Any], geometry: directions.Geometry, activation: s
             kind.layout(kind.accept(a, n), n) for a, n in ((input, "input"), (weight, "weight"))
         ]
     layer = _Layer(geometry, layouts[0], layouts[1], state.settings, state.traces)
-    output = _Forward.apply(*arrays, layer, activation == "relu")
-    # The derivatives of SiLU and GELU need their argument, which the fused kernel never stores.
-    if activation in ("silu", "gelu"):
-        return getattr(torch.nn.functional, activation)(output)
-    return output
+    return _Forward.apply(*arrays, layer, activation == "relu")

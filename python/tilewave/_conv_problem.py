@@ -53,14 +53,14 @@ def _pads(padding: Any, taps: Sizes, stride: Sizes, dilation: Sizes) -> tuple[Si
     return _flat(before, "padding"), _flat(after, "padding")
 
 
-def _channels_last_order(rank: int) -> Sizes:
-    return (0, *range(2, rank), 1)
+def axis_order(rank: int, channels_last: bool) -> Sizes:
+    return (0, *range(2, rank), 1) if channels_last else tuple(range(rank))
 
 
 def _suggests_channels_last(layout: Layout) -> bool:
     """PyTorch's reading of strides. Where axes of size 1 leave it open, channels come first."""
     least = 0
-    for axis in reversed(_channels_last_order(layout.rank)):
+    for axis in reversed(axis_order(layout.rank, True)):
         size, stride = layout.sizes[axis], abs(layout.strides[axis])
         if size == 0 or stride < max(least, 1) or (axis == 0 and least == abs(layout.strides[1])):
             return False
@@ -75,32 +75,50 @@ def _batched(layout: Layout, rank: int) -> Layout:
     return Layout(layout.dtype, (1, *layout.sizes), (batch_stride, *layout.strides))
 
 
-def _fields(input: Layout, weight: Layout, geometry: Geometry) -> dict[str, Any]:
-    axes, rank = geometry.axes, geometry.axes + 2
-    transposed = geometry.output_padding is not None
-    function = f"conv{'_transpose' if transposed else ''}{axes}d"
+def require_ranks(input: Layout, weight: Layout, geometry: Geometry) -> None:
+    rank = geometry.axes + 2
+    function = f"conv{'' if geometry.output_padding is None else '_transpose'}{geometry.axes}d"
     if input.rank not in (rank - 1, rank):
         raise ValueError(f"input: has {input.rank} axes, but {function} needs {rank - 1} or {rank}")
     if weight.rank != rank:
         raise ValueError(f"weight: has {weight.rank} axes, but {function} needs {rank}")
-    if not isinstance(geometry.groups, int):
-        raise TypeError(f"groups: {geometry.groups} is not an integer")
 
-    stride = _flat(_per_axis(geometry.stride, axes, "stride"), "stride")
-    dilation = _flat(_per_axis(geometry.dilation, axes, "dilation"), "dilation")
-    before, after = _pads(geometry.padding, weight.sizes[2:], stride, dilation)
-    fields: dict[str, Any] = {
-        "input": _batched(input, rank),
-        "weight": weight,
-        "groups": geometry.groups,
-    }
-    fields |= {"stride": stride, "dilation": dilation, "pad_before": before, "pad_after": after}
-    if transposed:
-        extra = _flat(_per_axis(geometry.output_padding, axes, "output_padding"), "output_padding")
+
+def per_axis(geometry: Geometry, taps: Sizes) -> tuple[Sizes, Sizes, Sizes, Sizes, Sizes | None]:
+    """Each axis's stride, padding before and after, dilation and output padding."""
+    stride = _flat(_per_axis(geometry.stride, geometry.axes, "stride"), "stride")
+    dilation = _flat(_per_axis(geometry.dilation, geometry.axes, "dilation"), "dilation")
+    before, after = _pads(geometry.padding, taps, stride, dilation)
+    extra = geometry.output_padding
+    if extra is not None:
+        extra = _flat(_per_axis(extra, geometry.axes, "output_padding"), "output_padding")
         if any(not 0 <= n < max(s, d, 1) for n, s, d in zip(extra, stride, dilation, strict=True)):
             raise ValueError(
                 f"output_padding: {extra} must be from 0 to under the stride or the dilation"
             )
+    return stride, before, after, dilation, extra
+
+
+def output_order(input: Layout, weight: Layout) -> Sizes:
+    """In one dimension, PyTorch goes by the weight alone."""
+    channels_last = _suggests_channels_last(weight) or (
+        weight.rank > 3 and _suggests_channels_last(_batched(input, weight.rank))
+    )
+    return axis_order(weight.rank, channels_last)
+
+
+def _fields(input: Layout, weight: Layout, geometry: Geometry) -> dict[str, Any]:
+    require_ranks(input, weight, geometry)
+    if not isinstance(geometry.groups, int):
+        raise TypeError(f"groups: {geometry.groups} is not an integer")
+    stride, before, after, dilation, extra = per_axis(geometry, weight.sizes[2:])
+    fields: dict[str, Any] = {
+        "input": _batched(input, weight.rank),
+        "weight": weight,
+        "groups": geometry.groups,
+    }
+    fields |= {"stride": stride, "dilation": dilation, "pad_before": before, "pad_after": after}
+    if extra is not None:
         fields |= {"transposed": 1, "output_padding": extra}
     return fields
 
@@ -112,15 +130,12 @@ def _describe_forward(
     residual: Layout | None,
     geometry: Geometry,
     activation: str | None,
+    order: Sizes | None,
 ) -> Problem:
     require_one_float_type(input=input, weight=weight, bias=bias, residual=residual)
     fields = _fields(input, weight, geometry)
     fields |= {"bias": bias, "residual": residual, "activation": ACTIVATIONS.index(activation)}
-    # In one dimension, PyTorch goes by the weight alone.
-    channels_last = _suggests_channels_last(weight) or (
-        geometry.axes > 1 and _suggests_channels_last(fields["input"])
-    )
-    order = _channels_last_order(weight.rank) if channels_last else None
+    order = order or output_order(input, weight)
     output = Layout.dense(input.dtype, CONV.output_sizes(fields, weight.rank), order)
     return Problem(
         fields | {"output": output},
@@ -158,9 +173,11 @@ def _describe_weight_gradient(
     return Problem(fields, results, data_names=names[: 3 + with_bias])
 
 
-def forward(arrays: Sequence[Any], geometry: Geometry, activation: str | None) -> Any:
-    names = ("input", "weight", "bias", "residual")
-    return dispatch(CONV, _describe_forward, names, arrays, geometry, activation, optional=2)[0]
+def forward(
+    arrays: Sequence[Any], geometry: Geometry, activation: str | None, order: Sizes | None = None
+) -> Any:
+    names, options = ("input", "weight", "bias", "residual"), (geometry, activation, order)
+    return dispatch(CONV, _describe_forward, names, arrays, *options, optional=2)[0]
 
 
 def data_gradient(gradient: Any, weight: Any, input: Layout, geometry: Geometry) -> Any:
@@ -174,3 +191,23 @@ def weight_gradient(
     """The weight's gradient, and then the bias's if asked. With no input, the first is empty."""
     names, arrays = ("gradient", "input"), (gradient, input)
     return dispatch(CONV, _describe_weight_gradient, names, arrays, weight, with_bias, geometry)
+
+
+def gradients(
+    gradient: Any,
+    input: Any,
+    weight: Any,
+    layouts: Sequence[Layout],
+    wanted: Sequence[bool],
+    geometry: Geometry,
+) -> tuple[Any, ...]:
+    """Of the input, the weight and the bias, or None if not wanted. Two have `layouts`."""
+    of_input, of_weight, of_bias = wanted
+    found: list[Any] = [None] * 3
+    if of_input:
+        found[0] = data_gradient(gradient, weight, layouts[0], geometry)
+    if of_weight or of_bias:
+        factor = input if of_weight else None
+        results = weight_gradient(gradient, factor, layouts[1], of_bias, geometry)
+        found[1:] = results[0] if of_weight else None, results[1] if of_bias else None
+    return tuple(found)

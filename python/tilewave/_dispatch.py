@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ._arrays import ArrayKind, kind_of
@@ -25,6 +25,8 @@ class Problem:
     slices: Sequence[Sequence[int]] | None = None
     # The data struct's fields for the arrays and then the outputs, if those are not its first.
     data_names: Sequence[str] = ()
+    # Fields of a trace's record that the library cannot know.
+    recorded_as: dict[str, str] = field(default_factory=dict)
 
 
 class _Call:
@@ -36,6 +38,7 @@ class _Call:
         self.plan = Plan(operation, context, problem.fields, self.gpu, stream)
         self.allocators = [kind.allocator(layout, like) for layout in problem.outputs]
         self.slices, self.data_names = problem.slices, problem.data_names
+        self.recorded_as = problem.recorded_as
         words = Layout.dense("float32", (-(-self.plan.workspace // 4),))
         self.allocate_workspace = kind.allocator(words, like) if self.plan.workspace else None
 
@@ -92,5 +95,5 @@ def dispatch(
             moved = [p and p + offset for p, offset in zip(pointers, offsets, strict=True)]
             call.plan.run(moved, call.data_names, scratch, stream)
     for calls in state.traces:
-        calls.append(json.loads(call.plan.record()))
+        calls.append(json.loads(call.plan.record()) | call.recorded_as)
     return outputs

@@ -41,7 +41,8 @@ class Layout:
         """Dense, with the axes in the same order in memory. A broadcast array has no order."""
         if any(size > 1 and step == 0 for size, step in zip(self.sizes, self.strides, strict=True)):
             return Layout.dense(self.dtype, self.sizes)
-        order = sorted(range(self.rank), key=lambda a: (-abs(self.strides[a]), self.sizes[a] == 1))
+        is_single = [bool(size == 1) for size in self.sizes]  # A size may be a symbol.
+        order = sorted(range(self.rank), key=lambda a: (-abs(self.strides[a]), is_single[a]))
         return Layout.dense(self.dtype, self.sizes, order)
 
     def axes(self, *kept: int) -> Layout:

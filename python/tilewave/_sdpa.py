@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from ._attention import attend, real
 from ._attention_problem import ALIGNMENTS, Options
 from ._dispatch import Problem, dispatch
 from ._layout import FLOATS, ITEM_BYTES, Layout, Sizes, require_dtype, require_one_float_type
+from ._modes import autocast, is_traced
 from ._native import ATTENTION
 
 _NAMES = ("query", "key", "value", "attn_mask")
@@ -40,7 +42,6 @@ def _leading_sizes(layouts: list[Layout], enable_gqa: bool) -> tuple[Sizes, int]
     return sizes, kv_heads
 
 
-@lru_cache(maxsize=256)
 def _broadcast(
     query: Layout, key: Layout, value: Layout, mask: Layout | None, enable_gqa: bool
 ) -> _Broadcast:
@@ -76,6 +77,9 @@ def _broadcast(
     return _Broadcast(q, k, v, bias, output, output.axes(*range(rank - result_rank, rank)))
 
 
+_cached_broadcast = lru_cache(maxsize=256)(_broadcast)
+
+
 def _byte_offset(layout: Layout | None, index: Sizes) -> int:
     if layout is None:
         return 0
@@ -84,7 +88,7 @@ def _byte_offset(layout: Layout | None, index: Sizes) -> int:
 
 def _describe(*arguments: Any) -> Problem:
     *layouts, options, enable_gqa = arguments
-    q, k, v, bias, output, result = _broadcast(*layouts, enable_gqa)
+    q, k, v, bias, output, result = _cached_broadcast(*layouts, enable_gqa)
     fields: dict[str, Any] = options._asdict()
     for name, layout in {"q": q, "k": k, "v": v, "output": output}.items():
         fields[name] = layout.axes(-4, -2, -3, -1)
@@ -98,7 +102,9 @@ def _describe(*arguments: Any) -> Problem:
     return Problem(fields, [result], slices)
 
 
-def _attend_through_views(arrays: tuple[Any, ...], options: Options, enable_gqa: bool) -> Any:
+def _attend_through_views(
+    arrays: tuple[Any, ...], options: Options, enable_gqa: bool, traced: bool = False
+) -> Any:
     """Autograd sums the gradients of what the views broadcast. The leading axes become one batch,
     so that each sequence has its own dropout."""
     kind = kind_of(arrays[0], "query")
@@ -106,7 +112,9 @@ def _attend_through_views(arrays: tuple[Any, ...], options: Options, enable_gqa:
         None if array is None and name == "attn_mask" else kind.layout(array, name)
         for array, name in zip(arrays, _NAMES, strict=True)
     ]
-    shapes = _broadcast(*layouts, enable_gqa)
+    # Symbolic sizes cannot be hashed.
+    broadcast: Callable[..., _Broadcast] = _broadcast if traced else _cached_broadcast
+    shapes = broadcast(*layouts, enable_gqa)
     leading = shapes.q.sizes[:-3]
 
     def batched(array: Any, last: Sizes) -> Any:
@@ -124,8 +132,22 @@ def _attend_through_views(arrays: tuple[Any, ...], options: Options, enable_gqa:
         views["bias"] = mask if shared else batched(mask, tuple(mask.shape[-3:]))
     strides = shapes.output.axes(-4, -2, -3, -1).strides
     order = tuple(sorted(range(4), key=lambda axis: -strides[axis]))
-    output = attend(views, options, order=order).swapaxes(1, 2)
+    output = attend(views, options, order=order, traced=traced).swapaxes(1, 2)
     return output if output.shape == shapes.result.sizes else output.reshape(shapes.result.sizes)
+
+
+def options_of(dropout_p: Any, is_causal: Any, scale: Any) -> Options:
+    return Options(
+        bool(is_causal),
+        ALIGNMENTS["top_left"],
+        None if scale is None else real(scale, "scale"),
+        real(dropout_p, "dropout_p") if dropout_p else 0.0,
+    )
+
+
+def decomposed(*arguments: Any) -> Any:
+    """The function below as views and one operator."""
+    return _attend_through_views(arguments[:4], options_of(*arguments[4:7]), arguments[7], True)
 
 
 def scaled_dot_product_attention(
@@ -139,15 +161,17 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Array:
     """As torch.nn.functional.scaled_dot_product_attention. Its dropout draws another mask."""
-    arrays = (query, key, value, attn_mask)
-    options = Options(
-        bool(is_causal),
-        ALIGNMENTS["top_left"],
-        None if scale is None else real(scale, "scale"),
-        real(dropout_p, "dropout_p") if dropout_p else 0.0,
+    arrays, options = (
+        (*autocast(query, key, value), attn_mask),
+        options_of(dropout_p, is_causal, scale),
     )
     output: Array
-    if options.dropout_p or kind_of(query, "query").needs_gradient(arrays):
+    if is_traced(query):
+        from . import ops
+
+        flags = options.dropout_p, options.causal, options.scale, bool(enable_gqa)
+        output = ops.attention.scaled_dot_product_attention(*arrays, *flags)
+    elif options.dropout_p or kind_of(query, "query").needs_gradient(arrays):
         output = _attend_through_views(arrays, options, bool(enable_gqa))
     else:
         output = dispatch(ATTENTION, _describe, _NAMES, arrays, options, bool(enable_gqa))[0]

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 import tilewave as tw
+from plain_attention import assert_same_with_gradients
 from support import DTYPES, assert_as_pytorch, randn, tensors
 
 pytestmark = pytest.mark.operation
@@ -35,6 +36,42 @@ def test_linear_as_pytorch(data, dtype, leading, n, k):
 @pytest.mark.parametrize("bias_shape", [(), (1,), (1, 6)])
 def test_linear_broadcasts_its_bias(bias_shape):
     assert_as_pytorch(tw.linear, functional.linear, randn(5, 7), randn(6, 7), randn(*bias_shape))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("matmul", [(7,), (7,)]),
+        ("matmul", [(7,), (2, 7, 5)]),
+        ("matmul", [(2, 3, 7), (7,)]),
+        ("matmul", [(2, 3, 7), (7, 5)]),
+        ("matmul", [(2, 1, 3, 7), (4, 7, 5)]),
+        ("matmul", [(0, 3, 7), (7, 5)]),
+        ("linear", [(7,), (5, 7), (5,)]),
+        ("linear", [(2, 3, 7), (5, 7), (1, 5)]),
+        ("linear", [(3, 7), (7,)]),
+    ],
+)
+def test_gradients(name, shapes, dtype):
+    ours, theirs = getattr(tw, name), getattr(torch if name == "matmul" else functional, name)
+    leaves = [randn(*shape, dtype=dtype, seed=i) for i, shape in enumerate(shapes)]
+    with tw.trace() as calls:
+        assert_same_with_gradients(lambda *x: [ours(*x)], lambda *x: [theirs(*x)], leaves)
+    assert [call["direction"] for call in calls] == ["forward", "backward", "backward"]
+
+
+def test_a_gradient_has_gradients():
+    def penalty(linear):
+        def of(x, weight):
+            return torch.autograd.grad(
+                linear(x, weight).sin().sum(), (x, weight), create_graph=True
+            )
+
+        return of
+
+    leaves = [randn(2, 3, 7), randn(5, 7)]
+    assert_same_with_gradients(penalty(tw.linear), penalty(functional.linear), leaves)
 
 
 def test_linear_takes_a_vector_as_weight():

@@ -37,10 +37,9 @@ print(out.shape, lse.dtype, tracemalloc.get_traced_memory()[1] < 1e6, "torch" in
     assert python(program) == "(1, 2, 2, 512) float32 True False"
 
 
-def test_asking_for_a_gradient_raises():
+def test_parameters_need_no_gradient_outside_training():
     layer, x = torch.nn.Linear(4, 3), randn(2, 4)
-    with pytest.raises(NotImplementedError, match="weight: requires a gradient"):
-        tw.linear(x, layer.weight, layer.bias)
+    assert tw.linear(x, layer.weight, layer.bias).requires_grad
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
             assert_close(tw.linear(x, layer.weight, layer.bias), layer(x).double())
