@@ -41,6 +41,7 @@ endif()
 add_subdirectory(src)
 if(SKBUILD)
   install(FILES $<TARGET_FILE:tilewave> DESTINATION tilewave RENAME libtilewave.so)
+  install(FILES python/_tilewave_autoload.py DESTINATION .)
   return()
 endif()
 

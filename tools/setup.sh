@@ -110,14 +110,32 @@ build_release() {
   build release "$targets" "-DTILEWAVE_GPU_TARGETS=${gpus//$'\n'/;}"
 }
 
-# Takes the arguments of build_release, and puts the command and the package on this shell's paths.
+# PyTorch finds our entry point, and diffusers finds xformers, through a distribution's metadata.
+write_metadata() {
+  local folder=$root/build/python version
+  mkdir -p "$folder"/{tilewave,xformers}.dist-info
+  version=$(sed -nE 's/^#define TW_VERSION_\w+ ([0-9]+)$/\1/p' "$root/include/tilewave/tilewave.h")
+  write_if_changed "$folder/tilewave.dist-info/METADATA" "Name: tilewave" "Version: ${version//$'\n'/.}"
+  write_if_changed "$folder/tilewave.dist-info/entry_points.txt" "[torch.backends]" \
+    "$(grep '^tilewave = ' "$root/pyproject.toml" | tr -d '"')"
+  write_if_changed "$folder/xformers.dist-info/METADATA" "Name: xformers" \
+    "Version: $(grep -o '[0-9.]*+tilewave' "$root/compat/xformers/xformers/version.py")"
+}
+
+# write_if_changed FILE LINE... A running program may be reading the file.
+write_if_changed() {
+  [[ $(cat "$1" 2>/dev/null) == "$(printf '%s\n' "${@:2}")" ]] || printf '%s\n' "${@:2}" >"$1"
+}
+
+# Takes the arguments of build_release, and puts the command and the packages on this shell's paths.
 prepare() {
   quietly need_python
   quietly build_release "$@"
+  quietly write_metadata
   local link=$root/python/tilewave/libtilewave.so
   [[ -L $link ]] || ln -sfn ../../build/release/lib/libtilewave.so "$link"
   export PATH=$root/build/release/bin:$venv/bin:$PATH
-  export PYTHONPATH=$root/python${PYTHONPATH:+:$PYTHONPATH}
+  export PYTHONPATH=$root/python:$root/compat/xformers:$root/build/python${PYTHONPATH:+:$PYTHONPATH}
 }
 
 # emulated ARCHITECTURES CMD...

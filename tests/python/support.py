@@ -3,11 +3,15 @@
 import json
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import strategies
+
+import tilewave as tw
+from tilewave._dropin import tally
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build/release"
@@ -56,6 +60,22 @@ def tensors(draw, shape, dtype):
         step = step * max(shape[axis], 1) + draw(strategies.integers(0, 3))
     storage = torch.full((step + 1,), torch.nan, dtype=dtype)
     return storage.as_strided(shape, strides, 1).copy_(values)
+
+
+@contextmanager
+def enabled(**settings):
+    """Yields a trace. The summary starts afresh, and outlasts the block."""
+    tally.clear()
+    tw.enable(**settings)
+    try:
+        with tw.trace() as calls:
+            yield calls
+    finally:
+        tw.disable()
+
+
+def operations(calls):
+    return {(call["op"], call["direction"]) for call in calls}
 
 
 def tilewave(*arguments, stdin=b"", env=None):

@@ -229,3 +229,19 @@ def test_a_merge_has_the_same_bits_whatever_ran_before():
 def test_bad_parts_are_named(outs, lses, error, message):
     with pytest.raises(error, match=message):
         tw.merge_attention(outs, lses)
+
+
+def test_the_backward_pass_alone_repeats_dropout_and_checks_its_arguments():
+    q, k, v = (randn(2, 9, 2, 8, seed=seed).requires_grad_() for seed in range(3))
+    options, arriving = {"causal": True, "dropout_p": 0.3}, randn(2, 9, 2, 8, seed=4)
+    output, lse = tw.attention(q, k, v, return_lse=True, seed=5, **options)
+    expected = torch.autograd.grad(output, (q, k, v), arriving)
+    with torch.no_grad():
+        found = tw.attention_backward(arriving, output, lse, q, k, v, seed=5, **options)
+        assert all(map(torch.equal, found, expected))
+        with pytest.raises(ValueError, match="seed"):
+            tw.attention_backward(arriving, output, lse, q, k, v, **options)
+        with pytest.raises(TypeError, match="output_gradient"):
+            tw.attention_backward(arriving.double(), output, lse, q, k, v)
+        with pytest.raises(ValueError, match="lse"):
+            tw.attention_backward(arriving, output, lse[..., :5], q, k, v)
