@@ -99,3 +99,13 @@ a = numpy.ones((2, 2), "float32")
 print(tw.matmul(a, a).sum(), tw.__file__)"""
     printed = python(program, env=os.environ | {"PYTHONPATH": path})
     assert printed == f"8.0 {tmp_path}/tilewave/__init__.py"
+
+    output_of(sys.executable, "-m", "pip", "install", "--no-deps", *flags, ROOT / "compat/xformers")
+    program = """
+import torch, xformers.ops, tilewave as tw
+x = torch.ones(1, 1, 2)
+with tw.trace() as calls:
+    xformers.ops.memory_efficient_attention(torch.conv1d(x, x), x[..., :1], x)
+print([call["op"] for call in calls], xformers.__file__)"""
+    printed = python(program, env=os.environ | {"PYTHONPATH": path, "TILEWAVE_ENABLE": "1"})
+    assert printed == f"['conv', 'attention'] {tmp_path}/xformers/__init__.py"
