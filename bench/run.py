@@ -163,7 +163,7 @@ def first_calls(groups: list[Group]) -> None:
 
 def main() -> None:
     parts = ["first-call", "one-thread", "all-threads", "16-bit", "16-bit-peer"]
-    parts += ["volume", "memory", "overhead", "choice", "gpu"]
+    parts += ["volume", "memory", "overhead", "choice", "models", "gpu"]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--group", default="", help="only the groups whose name contains this")
     parser.add_argument("--part", action="append", choices=parts, help="only these tables")
@@ -191,6 +191,10 @@ def main() -> None:
         call_overhead()
     if "choice" in chosen:
         untuned_against_tuned(groups, arguments.seconds)
+    if "models" in chosen:
+        from models import whole_models  # Only now, since its libraries are slow to import.
+
+        whole_models(arguments.seconds)
     if "gpu" in chosen:
         against_gpu_peer(arguments.group, arguments.seconds)
 
