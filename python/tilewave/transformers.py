@@ -22,18 +22,20 @@ def attention_forward(
     scaling: float | None = None,
     is_causal: bool | None = None,
     softcap: float | None = None,
+    sliding_window: int | None = None,
     s_aux: Any = None,
     position_bias: Any = None,
     **_: Any,
 ) -> tuple[Any, None]:
     """Takes [batch, heads, tokens, width], and gives [batch, tokens, heads, width] and no weights.
 
-    A mask holds causality, padding and the window. transformers leaves it out only when the window
-    hides nothing, and the queries are either one token or the first ones.
+    A mask holds causality, padding and the window. Without one, a single query is the last token,
+    and several are the first ones.
     """
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-    if attention_mask is not None or query.shape[2] == 1:
-        causal = False
+    reach = sliding_window - 1 if sliding_window else None
+    if attention_mask is not None:
+        causal, reach = False, None
     bias = None if attention_mask is None else attention_mask[..., : key.shape[2]]
     if position_bias is not None:
         if bias is not None and bias.dtype is torch.bool:
@@ -48,7 +50,8 @@ def attention_forward(
         value.transpose(1, 2),
         bias=bias,
         causal=causal,
-        align="top_left",
+        window=None if reach is None else (reach, reach),
+        align="bottom_right" if query.shape[2] == 1 else "top_left",
         sink_logits=s_aux,
         softcap=softcap,
         dropout_p=dropout,

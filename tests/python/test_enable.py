@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_map_only
+from torch.utils.flop_counter import FlopCounterMode
 
 import tilewave as tw
 from support import assert_close, enabled, operations, randn, tensors
@@ -253,6 +254,16 @@ def test_beneath_a_subclass_that_shards():
     results = torch.cat(output.halves), torch.cat(of_x.halves), of_weight
     for result, wanted in zip(results, expected, strict=True):
         assert_close(result, wanted, slack=10)
+
+
+def test_a_query_that_sees_no_key_beneath_a_dispatch_mode():
+    mask = torch.ones(6, 6, dtype=torch.bool).tril(-1)
+
+    def attend(x):
+        with FlopCounterMode(display=False):
+            return functional.scaled_dot_product_attention(x, x, x, mask)
+
+    assert_served(attend, [randn(2, 3, 6, 8)], ATTENTION)
 
 
 def network(x, weight):

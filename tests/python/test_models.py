@@ -10,6 +10,7 @@ from diffusers.models.attention_dispatch import dispatch_attention_fn
 from diffusers.models.attention_processor import Attention, XFormersAttnProcessor
 
 import tilewave as tw
+from plain_attention import plain_attention
 from support import assert_close, enabled, operations, python, randn
 from tilewave.diffusers import TilewaveAttnProcessor
 
@@ -53,6 +54,15 @@ def test_language_models_train_and_generate(kind, mask):
     assert operations(calls) == {("attention", "forward"), ("attention", "backward")}
     for expected, result in zip(*found, strict=True):
         assert_close(result, expected.double(), SLACK)
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+def test_a_window_holds_without_a_mask(queries):
+    q, k = randn(2, 4, queries, 8), randn(2, 2, 9, 8)
+    attend = transformers.AttentionInterface()["tilewave"]
+    output, _ = attend(torch.nn.Module(), q, k, k, None, sliding_window=4)
+    expected, _ = plain_attention(*(x.transpose(1, 2) for x in (q, k, k)), window=(3, 0))
+    assert_close(output, expected)
 
 
 def test_an_encoder_and_decoder_with_position_bias():

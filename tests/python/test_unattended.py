@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 import tilewave as tw
 from support import enabled, operations, python, randn
@@ -154,6 +155,19 @@ def test_pytorch_keeps_what_it_won_and_nothing_else(stored):
         assert len(operations_served()) == 4
     stored(model, pytorch_ms=3)
     assert len(operations_served()) == 4
+
+
+def test_a_checkpoint_takes_both_routes_again(stored):
+    def attend(x):
+        return functional.scaled_dot_product_attention(x, x, x)
+
+    def block(x):
+        return attend(attend(x)[:, :, :3].contiguous())
+
+    stored(lambda: attend(randn(1, 2, 3, 8).requires_grad_()))
+    with enabled() as calls:
+        checkpoint(block, randn(1, 2, 5, 8).requires_grad_(), use_reentrant=False).sum().backward()
+    assert [call["direction"] for call in calls] == ["forward", "forward", "backward"]
 
 
 def test_a_verdict_from_other_hardware_does_not_count(stored):

@@ -126,5 +126,7 @@ def serve(route: Route, args: Any, kwargs: Any) -> Any:
     if carried is None:
         return _serve(route, args, kwargs)
     settings, traces, is_aside = carried
+    # A checkpoint's forward pass runs again inside some node, and must take the same route again.
+    is_aside = _thread.is_aside or (is_aside and route.name.endswith("backward"))
     with resumed(settings, traces), aside(is_aside):
         return _serve(route, args, kwargs)
