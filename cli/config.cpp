@@ -1,17 +1,13 @@
 // tilewave config: shows the settings and their origins, and edits the config file.
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <nlohmann/json.hpp>
-#include <thread>
 
 #include "commands.h"
 #include "core/config_file.h"
 #include "core/variables.h"
+#include "os.h"
 #include "terminal.h"
 
 namespace tw::cli {
@@ -51,8 +47,7 @@ std::string meaning(std::string_view variable, const Settings& settings) {
 
 void print_variables(const Settings& settings) {
   std::vector<std::string> lines;
-  for (char** entry = environ; *entry; ++entry) {
-    const std::string_view variable = split(*entry, '=')[0];
+  for (const std::string& variable : os::variable_names()) {
     const std::string note = meaning(variable, settings);
     if (!note.empty()) lines.push_back(fmt::format("  {:<46} {}\n", printable(variable), note));
   }
@@ -60,36 +55,15 @@ void print_variables(const Settings& settings) {
   if (!lines.empty()) fmt::print("\nOther libraries' variables\n{}", join(lines, ""));
 }
 
-// Keeps two editors from losing each other's change. It gives up where locks do not work.
-class FolderLock {
- public:
-  explicit FolderLock(const Path& file) {
-    constexpr int kMostTries = 500;
-    std::error_code ignored;
-    const Path folder = std::filesystem::absolute(file, ignored).parent_path();
-    std::filesystem::create_directories(folder, ignored);
-    descriptor_ = open(folder.c_str(), O_RDONLY | O_CLOEXEC);
-    for (int tries = 0; tries < kMostTries; ++tries) {
-      if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) break;
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    }
-  }
-  ~FolderLock() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-
- private:
-  int descriptor_;
-};
-
 // change(file) says whether there is anything to write.
 Status edit(const Setting& setting, const Options& options, const auto& change) {
   const Path path = ConfigFile::path();
   if (path.empty()) throw unsupported("there is no home folder, and TILEWAVE_CONFIG is not set");
   {
-    const FolderLock lock(path);
+    std::error_code ignored;
+    const Path folder = std::filesystem::absolute(path, ignored).parent_path();
+    std::filesystem::create_directories(folder, ignored);
+    const os::FolderLock lock(folder);
     ConfigFile file = ConfigFile::load(path);
     if (change(file)) {
       if (file.text().size() > ConfigFile::kMostBytes) {
@@ -127,7 +101,7 @@ Status config_list(const Words& /*none*/, const Options& options) {
     }
   }
   if (options.json) return Status::kOk;
-  fmt::print("\nThe config file is {}\n", printable(ConfigFile::path().native()));
+  fmt::print("\nThe config file is {}\n", printable(ConfigFile::path().string()));
   print_variables(context.settings());
   return Status::kOk;
 }

@@ -42,8 +42,7 @@ class Importer {
     try {
       if (path == "-") return read_stream(stdin, name);
       if (path.ends_with(".sqlite")) return read_database(path);
-      const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"),
-                                                                 std::fclose);
+      const os::File file = os::open_file(path, "rb");
       if (!file) throw invalid(std::generic_category().message(errno));
       read_stream(file.get(), name);
     } catch (const Error& error) {

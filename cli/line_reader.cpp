@@ -126,4 +126,10 @@ void read_lines(std::FILE* file, const std::function<void(const Line&)>& consume
   splitter.finish();
 }
 
+void read_lines(std::string_view text, const std::function<void(const Line&)>& consume) {
+  LineSplitter splitter(consume);
+  splitter.feed(text);
+  splitter.finish();
+}
+
 }  // namespace tw::cli

@@ -21,5 +21,7 @@ struct Line {
 // since progress bars use it. Colour codes are dropped, and a trailing \ or ` joins the next line.
 // Throws an Error if reading fails.
 void read_lines(std::FILE* file, const std::function<void(const Line&)>& consume);
+// The same, for UTF-8.
+void read_lines(std::string_view text, const std::function<void(const Line&)>& consume);
 
 }  // namespace tw::cli

@@ -1,14 +1,16 @@
 // The tilewave command: its arguments, and its exit status.
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <csignal>
 #include <cstdio>
 #include <functional>
+
+#undef far  // CLI11 includes windows.h, which defines it as nothing.
 
 #include "commands.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "gpu/discovery.h"
+#include "os.h"
 #include "terminal.h"
 
 namespace tw::cli {
@@ -67,6 +69,7 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "tilewave " TW_VERSION_TEXT);
     app_.require_subcommand(1);
+    app_.allow_windows_style_options(false);  // A path may start with a slash.
     add_settings(app_, options_.context);
 
     add_for_problems("run", "Run problems, check them and time them", run)
@@ -151,8 +154,7 @@ int main(int argc, char** argv) {
   using tw::cli::Status;
   Status status = Status::kFailed;
   try {
-    std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error, like a full disk.
-    status = tw::cli::CommandLine().dispatch({argv + 1, argv + argc});
+    status = tw::cli::CommandLine().dispatch(tw::os::start_command(argc, argv));
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
       throw std::runtime_error("cannot write to standard output");
     }

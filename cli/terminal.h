@@ -16,7 +16,7 @@ class ProgressBar {
   ~ProgressBar();
 
  private:
-  bool shown_;
+  size_t columns_;
 };
 
 }  // namespace tw::cli

@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "core/error.h"
+#include "core/os.h"
 #include "find_db.h"
 #include "line_reader.h"
 #include "miopen_command.h"
@@ -35,23 +36,19 @@ bool is_own_line(std::string_view line) {
 
 bool exists(const std::string& path) {
   std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
+  return std::filesystem::exists(Path(path), ignored);
 }
 
 class Collector {
  public:
   void read_argument(const std::string& text, size_t position) {
     const std::string name = concat("argument ", position);
-    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
-        fmemopen(const_cast<char*>(text.data()), text.size(), "r"), std::fclose);
-    if (file && read_stream(file.get(), name) > 0) return;
+    if (read_stream(std::string_view(text), name) > 0) return;
     report(Status::kBadInput, concat(quote(text), " is neither a file nor a problem"));
   }
 
   void read_file(const std::string& path) {
-    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"),
-                                                               std::fclose);
-    if (file) {
+    if (const os::File file = os::open_file(path, "rb")) {
       read_stream(file.get(), printable(path));
     } else {
       report(Status::kBadInput,
@@ -60,11 +57,11 @@ class Collector {
   }
 
   // Returns the number of lines that were meant as problems.
-  Index read_stream(std::FILE* file, const std::string& name) {
+  Index read_stream(const auto& input, const std::string& name) {
     source_ = name;
     Index recognised = 0;
     try {
-      read_lines(file, [&](const Line& line) { recognised += read_line(line) ? 1 : 0; });
+      read_lines(input, [&](const Line& line) { recognised += read_line(line) ? 1 : 0; });
     } catch (const Error& error) {
       report(Status::kBadInput, concat(name, ": ", error.what()));
     }

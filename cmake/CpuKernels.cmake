@@ -11,6 +11,10 @@ function(tilewave_cpu_kernels name header)
   # Newer GCCs split some multiply-adds unless told not to, so tiles would round differently.
   target_compile_options(${target} PRIVATE ${ARGN} -O2 -ffp-contract=fast -fno-math-errno
     -fno-exceptions $<$<CXX_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>)
+  if(WIN32)
+    # GCC spills wide vectors with aligned moves, though it aligns Windows' stack to only 16 bytes.
+    target_compile_options(${target} PRIVATE -Wa,-muse-unaligned-vector-move)
+  endif()
   if(TILEWAVE_SANITIZE)
     # The unrolled tiles otherwise take the compiler many minutes.
     target_compile_options(${target} PRIVATE -O1 -g0 -fno-sanitize-address-use-after-scope)

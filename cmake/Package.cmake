@@ -3,6 +3,9 @@ include(CMakePackageConfigHelpers)
 
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/Tilewave)
 install(TARGETS tilewave EXPORT Tilewave)
+if(TILEWAVE_BUILD_CLI)
+  install(TARGETS tilewave_cli)
+endif()
 install(DIRECTORY include/tilewave TYPE INCLUDE)
 install(EXPORT Tilewave NAMESPACE Tilewave:: FILE TilewaveConfig.cmake
         DESTINATION ${package_directory})

@@ -19,7 +19,7 @@ list(TRANSFORM instruction_sets REPLACE ".+" "$<TARGET_OBJECTS:tilewave_kernels_
 tilewave_embed_gpu_code()
 
 file(GLOB internal_sources CONFIGURE_DEPENDS
-     core/*.cpp cpu/*.cpp gpu/*.cpp reference/*.cpp select/*.cpp tuning/*.cpp)
+     core/*.cpp core/os/${os}*.cpp cpu/*.cpp gpu/*.cpp reference/*.cpp select/*.cpp tuning/*.cpp)
 add_library(tilewave_internal STATIC ${internal_sources} ${kernel_objects}
             $<TARGET_OBJECTS:tilewave_code_objects>)
 target_include_directories(tilewave_internal PUBLIC .)
@@ -31,9 +31,14 @@ add_library(Tilewave::tilewave ALIAS tilewave)
 target_include_directories(tilewave PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(tilewave PRIVATE tilewave_internal)
-# Never unloaded, since the pool's threads sleep inside it.
-target_link_options(tilewave PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map LINKER:-z,nodelete
-  $<$<NOT:$<BOOL:${TILEWAVE_SANITIZE}>>:LINKER:--no-undefined>)
+if(WIN32)
+  set_target_properties(tilewave PROPERTIES
+    PREFIX "" RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+else()
+  # Never unloaded, since the pool's threads sleep inside it.
+  target_link_options(tilewave PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map LINKER:-z,nodelete
+    $<$<NOT:$<BOOL:${TILEWAVE_SANITIZE}>>:LINKER:--no-undefined>)
+endif()
 set_target_properties(tilewave PROPERTIES VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

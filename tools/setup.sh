@@ -3,6 +3,7 @@
 # Outside the checkout, so that fresh clones reuse the Python environment and compiled objects.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/tilewave
 venv=$cache/venv-$(sha256sum <"$root/tools/requirements.txt" | cut -c1-12)
+release_flags="-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG"
 
 step() { printf '== %s\n' "$*" >&2; }
 
@@ -86,7 +87,7 @@ build() {
   need_packages g++ cmake ninja-build ccache libcli11-dev libfmt-dev nlohmann-json3-dev \
     libgtest-dev libsqlite3-0
   local -x CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
-  local flags=(-G Ninja -DTILEWAVE_BUILD_TESTS=ON "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG"
+  local flags=(-G Ninja -DTILEWAVE_BUILD_TESTS=ON "$release_flags"
     "-DCMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true)" -DTILEWAVE_GPU_TARGETS= "$@")
   if [[ $(cat "$folder/flags" 2>/dev/null) != "$root ${flags[*]}" ]]; then
     rm -f "$folder/CMakeCache.txt"
@@ -117,7 +118,7 @@ write_metadata() {
   version=$(sed -nE 's/^#define TW_VERSION_\w+ ([0-9]+)$/\1/p' "$root/include/tilewave/tilewave.h")
   write_if_changed "$folder/tilewave.dist-info/METADATA" "Name: tilewave" "Version: ${version//$'\n'/.}"
   write_if_changed "$folder/tilewave.dist-info/entry_points.txt" "[torch.backends]" \
-    "$(grep '^tilewave = ' "$root/pyproject.toml" | tr -d '"')"
+    "$(grep '^tilewave = .*autoload' "$root/pyproject.toml" | tr -d '"')"
   write_if_changed "$folder/xformers.dist-info/METADATA" "Name: xformers" \
     "Version: $(grep -o '[0-9.]*+tilewave' "$root/compat/xformers/xformers/version.py")"
 }

@@ -22,6 +22,9 @@ INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 # one file, and the kernels through the set that has the most code.
 CHECKED_FOR_EVERY_SET = "entry_points.cpp"
 FULLEST_SETS = {"-DTW_ISA=avx512_bf16", "-DTW_ISA=neon"}
+MINGW = "x86_64-w64-mingw32"
+
+Job = tuple[Path, list[str]]
 
 
 @cache
@@ -50,7 +53,7 @@ def fingerprint(source: Path, flags: list[str]) -> str:
     return digest.hexdigest()
 
 
-def gpu_compilations() -> list[tuple[Path, list[str]]]:
+def gpu_compilations() -> list[Job]:
     """Every kernel for one target, the smallest for each other family, and the emulator's."""
 
     def flags(target: str) -> list[str]:
@@ -83,7 +86,7 @@ def gpu_compilations() -> list[tuple[Path, list[str]]]:
     ]
 
 
-def compilations(build: Path) -> list[tuple[Path, list[str]]]:
+def compilations(build: Path) -> list[Job]:
     jobs = [(path, ["-std=c11", f"-I{ROOT}/include"]) for path in ROOT.glob("examples/**/*.c")]
     jobs += [(path, ["-std=c++20", f"-I{ROOT}/include"]) for path in ROOT.glob("examples/**/*.cpp")]
     jobs += gpu_compilations()
@@ -96,6 +99,17 @@ def compilations(build: Path) -> list[tuple[Path, list[str]]]:
         if source.is_relative_to(ROOT) and not source.is_relative_to(build):
             jobs.append((source, flags))
     return jobs
+
+
+def windows_compilations(jobs: list[Job]) -> list[Job]:
+    """The files that another build does not check, with the headers of Debian's MinGW."""
+    gcc = max(Path("/usr/lib/gcc", MINGW).glob("*-posix")) / "include/c++"
+    target = [f"--target={MINGW}", f"-isystem{gcc}", f"-isystem{gcc / MINGW}"]
+    return [
+        (source, target + [flag for flag in flags if not flag.startswith("-Wa,")])
+        for source, flags in jobs
+        if "-D_WIN32_WINNT=0x0A00" in flags and re.search("_WIN32|windows.h", source.read_text())
+    ]
 
 
 def passes(source: Path, flags: list[str], stamps: Path) -> bool:
@@ -114,8 +128,11 @@ def passes(source: Path, flags: list[str], stamps: Path) -> bool:
 def main() -> int:
     build, stamps = (Path(argument).resolve() for argument in sys.argv[1:])
     stamps.mkdir(parents=True, exist_ok=True)
+    jobs = compilations(build)
+    if build.name == "windows":
+        jobs = windows_compilations(jobs)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda job: passes(job[0], job[1], stamps), compilations(build)))
+        results = list(pool.map(lambda job: passes(job[0], job[1], stamps), jobs))
     print(f"clang-tidy: {sum(results)} of {len(results)} compilations are clean")
     return 0 if all(results) else 1
 

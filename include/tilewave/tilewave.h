@@ -14,7 +14,13 @@
 #define TW_VERSION_PATCH 0
 #define TW_VERSION (TW_VERSION_MAJOR * 10000 + TW_VERSION_MINOR * 100 + TW_VERSION_PATCH)
 
+#if !defined(_WIN32)
 #define TW_API __attribute__((visibility("default")))
+#elif defined(tilewave_EXPORTS)
+#define TW_API __declspec(dllexport)
+#else
+#define TW_API __declspec(dllimport)
+#endif
 
 #ifdef __cplusplus
 extern "C" {

@@ -9,6 +9,8 @@ from importlib.metadata import entry_points
 
 from _tilewave_autoload import words
 
+from ._os import become
+
 _FLAGS = ("--linear", "--compare")
 _USAGE = """\
 usage: python -m tilewave [--linear] [--compare] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT...]
@@ -49,7 +51,7 @@ def main(arguments: list[str]) -> int:
         print(f"tilewave: {reason}", file=sys.stderr)
         return 2
     os.environ["TILEWAVE_ENABLE"] = ",".join(sorted(asked))
-    os.execv(sys.executable, [sys.executable, *_interpreter_flags(), *arguments])
+    become([sys.executable, *_interpreter_flags(), *arguments])
 
 
 if __name__ == "__main__":

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Protocol, TypeVar
 
 from ._layout import Layout
+from ._os import HUGE_PAGE, on_huge_pages
 
 Array = TypeVar("Array")
-
-_HUGE_PAGE = 2 << 20
-_MADV_HUGEPAGE = 14
-_madvise = ctypes.CDLL(None).madvise
 
 
 class ArrayKind(Protocol):
@@ -53,16 +49,6 @@ class ArrayKind(Protocol):
 
 def _wrong_kind(array: Any, name: str, expected: str) -> TypeError:
     return TypeError(f"{name}: is {type(array).__name__}, but must be {expected}")
-
-
-def _on_huge_pages(tensor: Any) -> Any:
-    """Faulting in a fresh output 4 KiB at a time can take longer than computing it. NumPy gives the
-    same advice for its own large arrays."""
-    start = tensor.data_ptr()
-    skipped = -start % _HUGE_PAGE
-    length = (tensor.nbytes - skipped) // _HUGE_PAGE * _HUGE_PAGE
-    _madvise(ctypes.c_void_p(start + skipped), ctypes.c_size_t(length), _MADV_HUGEPAGE)
-    return tensor
 
 
 def layout_of(tensor: Any) -> Layout:
@@ -169,9 +155,9 @@ class TorchTensors:
         def allocate(beside: Any) -> Any:
             return beside.new_empty_strided(sizes, strides, dtype=dtype)
 
-        if layout.bytes < 2 * _HUGE_PAGE or not like.is_cpu:
+        if layout.bytes < 2 * HUGE_PAGE or not like.is_cpu:
             return allocate
-        return lambda beside: _on_huge_pages(allocate(beside))
+        return lambda beside: on_huge_pages(allocate(beside))
 
 
 class NumpyArrays:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ._layout import Layout, Sizes
+from ._os import LIBRARY
 
 _DTYPES = {"float32": 0, "float16": 1, "bfloat16": 2, "bool": 3, "int32": 4, "int64": 5}
 _ERRORS: dict[int, type[Exception]] = {1: ValueError, 2: ValueError, 3: MemoryError}
@@ -28,7 +29,7 @@ _Tensor = _struct(
 )
 
 try:
-    _library = ctypes.CDLL(str(Path(__file__).with_name("libtilewave.so")))
+    _library = ctypes.CDLL(str(Path(__file__).with_name(LIBRARY)))
 except OSError as error:
     raise ImportError(f"Tilewave's library did not load; install it with pip: {error}") from error
 

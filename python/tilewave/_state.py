@@ -8,10 +8,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from ._native import Context
+from ._os import openmp_library
 
 Settings = tuple[tuple[str, str], ...]
 Record = dict[str, Any]
@@ -35,8 +35,7 @@ def _context(settings: Settings, switches: tuple[str, ...], torch_threads: int) 
             context.set(name, "on")
     if torch_threads:
         # A second pool would fight PyTorch's, whose threads spin between its operations.
-        library = Path(sys.modules["torch"].__path__[0], "lib", "libtorch_cpu.so")
-        context.share_openmp(str(library), torch_threads)
+        context.share_openmp(openmp_library(sys.modules["torch"]), torch_threads)
     return context
 
 

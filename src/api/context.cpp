@@ -1,5 +1,6 @@
 // The C API's contexts.
 #include "api/boundary.h"
+#include "core/thread_slot.h"
 
 using tw::api::guarded;
 using tw::api::required;
@@ -8,6 +9,13 @@ namespace {
 
 void check_pool_size(int threads) {
   if (threads < 1) throw tw::invalid("threads: a pool needs at least 1, not ", threads);
+}
+
+std::string& thread_text() {
+  static const tw::ThreadSlot slot([](void* text) { delete static_cast<std::string*>(text); });
+  void* text = slot.get([] { return new std::string; });
+  if (!text) throw std::bad_alloc();
+  return *static_cast<std::string*>(text);
 }
 
 }  // namespace
@@ -35,7 +43,7 @@ tw_status tw_context_set(tw_context* context, const char* name, const char* valu
 
 tw_status tw_context_get(const tw_context* context, const char* name, const char** value) {
   return guarded([&] {
-    thread_local std::string text;
+    std::string& text = thread_text();
     text = tw::find_setting(required(name, "name")).print(required(context, "context")->settings());
     *required(value, "value") = text.c_str();
   });

@@ -1,7 +1,6 @@
 #include "core/config_file.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "core/encoding.h"
 #include "core/error.h"
@@ -33,8 +32,8 @@ std::string as_toml(const Setting& setting, std::string_view value) {
 }  // namespace
 
 Path ConfigFile::path() {
-  if (const char* given = std::getenv("TILEWAVE_CONFIG"); given && *given) return given;
-  return user_path("XDG_CONFIG_HOME", ".config", "tilewave/config.toml");
+  const Path given = os::variable("TILEWAVE_CONFIG");
+  return given.empty() ? user_config_path("tilewave/config.toml") : given;
 }
 
 ConfigFile ConfigFile::load(const Path& path) {

@@ -1,13 +1,8 @@
 #include "core/files.h"
 
-#include <fcntl.h>
-#include <pwd.h>
-#include <unistd.h>
-
 #include <array>
 #include <cerrno>
 #include <charconv>
-#include <cstdlib>
 #include <fstream>
 #include <random>
 
@@ -19,47 +14,34 @@ namespace {
 namespace fs = std::filesystem;
 
 Error failure(std::string_view action, const Path& path, std::error_code cause) {
-  return unsupported("cannot ", action, " ", printable(path.native()), ": ", cause.message());
+  return unsupported("cannot ", action, " ", printable(path.string()), ": ", cause.message());
 }
 
 std::error_code last_error() { return {errno, std::generic_category()}; }
 
-// Some file systems cannot do it, which is no fault.
-std::error_code flush_to_disk(const Path& path) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return last_error();
-  const std::error_code status =
-      fsync(file) == 0 || errno == EINVAL || errno == ENOTSUP ? std::error_code() : last_error();
-  close(file);
-  return status;
-}
-
-Path behind_links(Path path) {
-  constexpr int kMostLinks = 40;
-  std::error_code ignored;
-  for (int links = 0; links < kMostLinks && fs::is_symlink(path, ignored); ++links) {
-    path = path.parent_path() / fs::read_symlink(path, ignored);
+Path user_path(const char* xdg_variable, const char* windows_variable, const char* under_home,
+               std::string_view name) {
+  Path folder = os::variable(xdg_variable);
+  if (os::kIsWindows && !folder.is_absolute()) folder = os::variable(windows_variable);
+  if (!folder.is_absolute()) {
+    const Path home = os::home_folder();
+    if (home.empty()) return {};
+    folder = home / under_home;
   }
-  return fs::absolute(path, ignored);
+  return (folder / name).make_preferred();
 }
 
 }  // namespace
 
-std::string home_folder() {
-  if (const char* home = std::getenv("HOME"); home && *home) return home;
-  passwd entry{}, *found = nullptr;
-  std::array<char, 4096> strings{};
-  getpwuid_r(getuid(), &entry, strings.data(), strings.size(), &found);
-  return found ? found->pw_dir : "";
+Path user_config_path(std::string_view name) {
+  return user_path("XDG_CONFIG_HOME", "APPDATA", ".config", name);
 }
 
-std::string user_path(const char* variable, std::string_view usual, std::string_view name) {
-  if (const char* folder = std::getenv(variable); folder && folder[0] == '/') {
-    return Path(folder) / name;
-  }
-  const std::string home = home_folder();
-  return home.empty() ? Path() : Path(home) / usual / name;
+Path user_cache_path(std::string_view name) {
+  return user_path("XDG_CACHE_HOME", "LOCALAPPDATA", ".cache", name);
 }
+
+bool can_name_a_file(std::string_view text) { return Path(std::string(text)).string() == text; }
 
 std::string unique_word() {
   std::random_device random;
@@ -70,13 +52,13 @@ std::string unique_word() {
 }
 
 std::optional<std::string> read_small_file(const Path& path, size_t most_bytes) {
+  if (lower(path.string()) == (os::kIsWindows ? "nul" : "/dev/null")) return "";
   std::error_code status;
   const fs::file_type type = fs::status(path, status).type();
   if (type == fs::file_type::not_found) return std::nullopt;
   if (status) throw failure("read", path, status);
-  if (path == "/dev/null") return "";
-  if (type != fs::file_type::regular) throw invalid(printable(path.native()), " is not a file");
-  std::ifstream file(path, std::ios::binary);
+  if (type != fs::file_type::regular) throw invalid(printable(path.string()), " is not a file");
+  std::ifstream file(path.c_str(), std::ios::binary);
   if (!file) throw failure("read", path, last_error());
   std::string bytes;
   for (std::array<char, 4096> block{}; file && bytes.size() <= most_bytes;) {
@@ -84,14 +66,14 @@ std::optional<std::string> read_small_file(const Path& path, size_t most_bytes) 
   }
   if (file.bad()) throw failure("read", path, last_error());
   if (bytes.size() > most_bytes) {
-    throw invalid(printable(path.native()), " is larger than the limit of ",
+    throw invalid(printable(path.string()), " is larger than the limit of ",
                   format_bytes(static_cast<double>(most_bytes)));
   }
   return bytes;
 }
 
 void write_atomically(const Path& path, const std::function<void(const Path&)>& write) {
-  const Path target = behind_links(path), folder = target.parent_path();
+  const Path target = os::behind_links(path), folder = target.parent_path();
   const Path temporary = folder / concat(kTemporaryPrefix, unique_word());
   std::error_code status, ignored;
   const auto require_success = [&] {
@@ -99,28 +81,28 @@ void write_atomically(const Path& path, const std::function<void(const Path&)>& 
   };
   const fs::file_status old = fs::status(target, ignored);
   if (fs::exists(old) && !fs::is_regular_file(old)) {
-    throw invalid(printable(path.native()), " is not a file");
+    throw invalid(printable(path.string()), " is not a file");
   }
   try {
     fs::create_directories(folder, status);
     require_success();
-    if (!std::ofstream(temporary)) throw failure("write", path, last_error());
+    if (!std::ofstream(temporary.c_str())) throw failure("write", path, last_error());
     write(temporary);
-    status = flush_to_disk(temporary);
+    status = os::flush_to_disk(temporary);
     require_success();
     if (fs::exists(old)) fs::permissions(temporary, old.permissions(), ignored);
-    fs::rename(temporary, target, status);
+    status = os::rename_file(temporary, target);
     require_success();
   } catch (...) {
     fs::remove(temporary, ignored);
     throw;
   }
-  ignored = flush_to_disk(folder);
+  ignored = os::flush_to_disk(folder);
 }
 
 void write_atomically(const Path& path, std::string_view bytes) {
   write_atomically(path, [&](const Path& temporary) {
-    std::ofstream file(temporary, std::ios::binary);
+    std::ofstream file(temporary.c_str(), std::ios::binary);
     file << bytes;
     file.close();
     if (!file) throw failure("write", path, last_error());

@@ -1,20 +1,22 @@
 // Where the user's files live, and how they are read and replaced. Failures throw an Error.
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "core/os.h"
+
 namespace tw {
 
-using Path = std::filesystem::path;
+// `name` in the folder that XDG's variable gives, or else in the system's usual one. Empty if there
+// is neither.
+Path user_config_path(std::string_view name);
+Path user_cache_path(std::string_view name);
 
-std::string home_folder();  // Empty if there is none.
-// `name` in the folder that an XDG variable gives, or else in `usual` under the home folder. Empty
-// if there is neither.
-std::string user_path(const char* variable, std::string_view usual, std::string_view name);
+// Linux takes any bytes, and Windows only UTF-8.
+bool can_name_a_file(std::string_view text);
 
 // Differs from every other, on any host.
 std::string unique_word();

@@ -7,6 +7,7 @@
 #include <string>
 #include <system_error>
 
+#include "core/os.h"
 #include "core/text.h"
 
 namespace tw {
@@ -20,10 +21,10 @@ void print(std::string_view level, std::string_view message) {
 bool append_line(const std::string& path, std::string_view line) {
   // Opened anew, a redirected standard error would be written at two positions.
   if (path == "/dev/stderr") return std::fputs(concat(line, "\n").c_str(), stderr) >= 0;
-  std::FILE* file = std::fopen(path.c_str(), "ab");
+  os::File file = os::open_file(path, "ab");
   if (!file) return false;
-  const bool written = std::fputs(concat(line, "\n").c_str(), file) >= 0;
-  return std::fclose(file) == 0 && written;
+  const bool written = std::fputs(concat(line, "\n").c_str(), file.get()) >= 0;
+  return std::fclose(file.release()) == 0 && written;
 }
 
 }  // namespace

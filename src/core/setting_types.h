@@ -116,7 +116,9 @@ constexpr SettingType kPath = {
     "path",
     [](Settings& s, Text text, Text what) {
       if (text.find('\0') != Text::npos) throw invalid(what, ": contains a null character");
-      s.*Member = text.starts_with("~/") ? concat(home_folder(), text.substr(1)) : concat(text);
+      if (!can_name_a_file(text)) throw invalid(what, ": ", quote(text), " is not UTF-8");
+      const bool at_home = text.starts_with("~/") || (os::kIsWindows && text.starts_with("~\\"));
+      s.*Member = at_home ? concat(os::home_folder(), text.substr(1)) : concat(text);
       if constexpr (Otherwise != nullptr) {
         if (text.empty()) s.*Member = Otherwise();
       }

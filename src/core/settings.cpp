@@ -43,7 +43,7 @@ void parse_cpu_isa(Settings& settings, Text text, Text /*what*/) {
   settings.cpu_isa = keyword(text);
 }
 
-std::string usual_db_path() { return user_path("XDG_CACHE_HOME", ".cache", "tilewave/tuning"); }
+std::string usual_db_path() { return user_cache_path("tilewave/tuning").string(); }
 
 constexpr Setting kRegistry[] = {
     {"device",
@@ -96,7 +96,7 @@ constexpr Setting kRegistry[] = {
      "Makes the two hybrid modes guess, not search, for a problem that has no record."},
     {"db_path", kPath<&S::db_path, usual_db_path>, "Tuning", "",
      "The folder of the tuning database. Empty means tilewave/tuning in XDG_CACHE_HOME, or else "
-     "in ~/.cache."},
+     "in ~/.cache or, on Windows, LOCALAPPDATA."},
     {"system_db_path", kPath<&S::system_db_path>, "Tuning", "",
      "The folder of a second database, which is only read, for problems that the first lacks."},
 

@@ -1,10 +1,9 @@
 #include "cpu/instruction_sets.h"
 
-#include <fstream>
-#include <map>
 #include <vector>
 
 #include "core/error.h"
+#include "core/os.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -65,18 +64,7 @@ const Kernels& find_kernels(std::string_view name) {
 }
 
 const std::string& model_name() {
-  static const std::string name = [] {
-    std::map<std::string, std::string, std::less<>> fields;  // Of the first processor.
-    std::ifstream file("/proc/cpuinfo");
-    for (std::string line; std::getline(file, line) && !line.empty();) {
-      const auto sides = split(line, ':');
-      fields.emplace(trim(sides.front()), trim(sides.back()));
-    }
-    const bool is_arm = fields.contains("CPU part");
-    fields.emplace("model name", "unknown model");
-    return concat(fields["model name"], " (", fields[is_arm ? "CPU implementer" : "cpu family"],
-                  "/", fields[is_arm ? "CPU part" : "model"], ")");
-  }();
+  static const auto& name = *new std::string(os::processor_name());
   return name;
 }
 

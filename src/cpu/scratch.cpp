@@ -1,9 +1,9 @@
 #include "cpu/scratch.h"
 
-#include <sys/mman.h>
-
 #include <cstdint>
 
+#include "core/os.h"
+#include "core/thread_slot.h"
 #include "cpu/kernels.h"
 
 namespace tw::cpu {
@@ -13,35 +13,12 @@ namespace {
 constexpr Index kHugePage = Index{2} << 20;
 constexpr Index kMappedBytes = kScratchBytes + kHugePage;
 
-class Mapping {
- public:
-  Mapping() = default;
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-  ~Mapping() {
-    if (start_ != MAP_FAILED) munmap(start_, kMappedBytes);
-    start_ = MAP_FAILED;
-  }
-
-  std::byte* aligned() {
-    if (start_ == MAP_FAILED) {
-      start_ =
-          mmap(nullptr, kMappedBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-      if (start_ == MAP_FAILED) return nullptr;
-      madvise(start_, kMappedBytes, MADV_HUGEPAGE);
-    }
-    return static_cast<std::byte*>(start_) + -reinterpret_cast<std::uintptr_t>(start_) % kHugePage;
-  }
-
- private:
-  void* start_ = MAP_FAILED;
-};
-
 }  // namespace
 
 std::byte* thread_scratch() noexcept {
-  thread_local Mapping mapping;
-  return mapping.aligned();
+  static const ThreadSlot mapping([](void* start) { os::unmap_pages(start, kMappedBytes); });
+  void* start = mapping.get([] { return os::map_pages(kMappedBytes); });
+  return static_cast<std::byte*>(start) + -reinterpret_cast<std::uintptr_t>(start) % kHugePage;
 }
 
 }  // namespace tw::cpu

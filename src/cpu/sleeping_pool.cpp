@@ -1,15 +1,12 @@
 #include "cpu/sleeping_pool.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <condition_variable>
-#include <csignal>
 #include <memory>
 #include <mutex>
 #include <system_error>
-#include <thread>
 
+#include "core/os.h"
 #include "cpu/scratch.h"
 
 namespace tw::cpu {
@@ -28,15 +25,10 @@ class Pool {
   void grow(int helpers) {
     std::unique_lock lock(mutex_);
     if (threads_ >= helpers) return;
-    // Helpers inherit the mask, which leaves the host's signals to the host's threads.
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     try {
-      for (; threads_ < helpers; ++threads_) std::thread([this] { serve(); }).detach();
+      for (; threads_ < helpers; ++threads_) os::start_helper_thread([this] { serve(); });
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): fewer helpers will do.
     }
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
     finished_.wait(lock, [&] { return ready_ == threads_; });
   }
 
@@ -88,8 +80,8 @@ class Pool {
 // Never destroyed, since its threads outlive main(). A forked child has none of those threads and
 // may have inherited a held lock, so it starts a pool of its own.
 std::atomic<Pool*> current_pool;
-[[maybe_unused]] const int kForkHandler =
-    pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
+[[maybe_unused]] const bool kForkHandler =
+    os::on_fork(nullptr, nullptr, [] { current_pool = nullptr; });
 
 Pool& pool() {
   Pool* existing = current_pool;

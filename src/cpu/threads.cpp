@@ -1,16 +1,11 @@
 #include "cpu/threads.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
-#include <sched.h>
-
 #include <algorithm>
+#include <array>
 #include <atomic>
-#include <fstream>
-#include <string>
-#include <thread>
 
 #include "core/error.h"
+#include "core/os.h"
 #include "cpu/kernels.h"
 #include "cpu/scratch.h"
 #include "cpu/sleeping_pool.h"
@@ -21,23 +16,31 @@ namespace {
 // A host's threads do not survive a fork, and libgomp waits for them for ever. So a pool is used
 // only in the process that it was given in.
 std::atomic<int> fork_count;
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { ++fork_count; });
+[[maybe_unused]] const bool kForkHandler = os::on_fork(nullptr, nullptr, [] { ++fork_count; });
 
-// Also sees a fork that happened before this library was loaded.
-bool forked_without_exec() {
-  constexpr size_t kFlagsField = 6;
-  constexpr Index kForkNoExec = 0x40;
-  std::string status;
-  std::getline(std::ifstream("/proc/self/stat"), status);
-  const auto fields = words(std::string_view(status).substr(status.rfind(')') + 1));
-  return fields.size() > kFlagsField &&
-         (parse_integer(fields[kFlagsField], "process flags") & kForkNoExec) != 0;
-}
-
-// LLVM's and Intel's runtimes export GCC's entry point too.
+// On Linux, LLVM's and Intel's runtimes export GCC's entry point too.
 void run_on_openmp(void* entry, int threads, void (*work)(void*), void* argument) {
   using Parallel = void (*)(void (*)(void*), void*, unsigned threads, unsigned flags);
   reinterpret_cast<Parallel>(entry)(work, argument, threads, 0);
+}
+
+constexpr const char* kLlvmFork = "__kmpc_fork_call";
+
+// On Windows they have only their own.
+void run_on_llvm_openmp(void* library, int threads, void (*work)(void*), void* argument) {
+  struct CallSite {
+    std::array<int, 4> flags = {0, 2, 0, 0};
+    const char* source = ";tilewave;parallel_for;0;0;;";
+  };
+  static CallSite site;
+  using Member = void (*)(int* thread, int* place, void (*work)(void*), void* argument);
+  const auto find = [&](const char* name) { return os::find_symbol(library, name); };
+  const auto own_thread = reinterpret_cast<int (*)(CallSite*)>(find("__kmpc_global_thread_num"));
+  const auto ask = reinterpret_cast<void (*)(CallSite*, int, int)>(find("__kmpc_push_num_threads"));
+  const auto fork = reinterpret_cast<void (*)(CallSite*, int, Member, ...)>(find(kLlvmFork));
+  const Member member = [](int*, int*, void (*run)(void*), void* on) { run(on); };
+  ask(&site, own_thread(&site), threads);
+  fork(&site, 2, member, work, argument);
 }
 
 struct Loop {
@@ -75,19 +78,16 @@ HostPool HostPool::in_this_process(Run run, void* pool, int threads) {
 
 HostPool openmp_pool(const char* library, int threads) {
   // The handle stays open, so that the runtime cannot be unloaded under a plan.
-  void* handle = forked_without_exec() ? nullptr : dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
-  void* entry = handle ? dlsym(handle, "GOMP_parallel") : nullptr;
+  void* handle = os::forked_without_exec() ? nullptr : os::open_if_loaded(library);
+  void* entry = handle ? os::find_symbol(handle, "GOMP_parallel") : nullptr;
+  if (handle && !entry && os::find_symbol(handle, kLlvmFork)) {
+    return HostPool::in_this_process(run_on_llvm_openmp, handle, threads);
+  }
   return HostPool::in_this_process(entry ? run_on_openmp : nullptr, entry, threads);
 }
 
-int available_cores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-  return static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
-}
-
 Threads::Threads(Index count, HostPool host) : host_(host), count_(static_cast<int>(count)) {
-  if (count_ == 0) count_ = host.threads > 0 ? host.threads : available_cores();
+  if (count_ == 0) count_ = host.threads > 0 ? host.threads : os::available_cores();
 }
 
 // A request for more threads than the host has goes to the library's own pool.

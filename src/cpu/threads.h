@@ -23,9 +23,6 @@ struct HostPool {
 // The OpenMP runtime that an already loaded library uses. Has no `run` if there is none.
 HostPool openmp_pool(const char* library, int threads);
 
-// The cores that this process may run on.
-int available_cores();
-
 class Threads {
  public:
   // A count of 0 means all of the host's pool, or else every core.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/os.h"
 #include "gpu/code_objects.h"
 #include "gpu/kernels/arguments.h"
 
@@ -84,7 +85,8 @@ const std::string& Device::software() const {
   runtime_.call(runtime_.driver_version, &version);
   // NVIDIA's version is only that of CUDA. The driver's own is in its file's name.
   std::error_code ignored;
-  const std::string file = std::filesystem::canonical(runtime_.path(), ignored).filename();
+  const std::string file =
+      std::filesystem::canonical(Path(runtime_.path()), ignored).filename().string();
   size_t code = 0;
   for (const CodeObject& object : code_objects()) {
     if (object.target == target()) code = 31 * code + std::hash<std::string_view>()(object.image);

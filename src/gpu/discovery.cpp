@@ -1,8 +1,7 @@
 #include "gpu/discovery.h"
 
-#include <dlfcn.h>
-
 #include "core/error.h"
+#include "core/os.h"
 #include "gpu/code_objects.h"
 #include "gpu/libraries.h"
 
@@ -10,24 +9,27 @@ namespace tw::gpu {
 namespace {
 
 struct RuntimeKind {
-  std::string_view name, file;
+  std::string_view name, stem;
   std::unique_ptr<Runtime> (*open)(void*, std::string);
 };
 
-constexpr RuntimeKind kKinds[] = {{"HIP", "libamdhip64.so", open_hip},
-                                  {"CUDA", "libcuda.so", open_cuda}};
+constexpr RuntimeKind kKinds[] = {{"HIP", "amdhip64", open_hip},
+                                  {"CUDA", os::kIsWindows ? "nvcuda" : "cuda", open_cuda}};
 
 // Returns why it has no devices, or fills `found`. The library stays open either way, since
 // neither runtime can be unloaded safely.
 std::string try_runtime(const RuntimeKind& kind, const std::vector<std::string>& paths,
                         Discovery& found) {
-  std::string reason = concat(kind.name, " is not installed (no ", kind.file, " was found)");
+  std::string reason =
+      concat(kind.name, " is not installed (no ", os::library_file(kind.stem), " was found)");
   for (const std::string& path : paths) {
-    void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (!library && path.find('/') != std::string::npos)
-      reason = concat(kind.name, " did not load: ", dlerror());
-    if (!library) continue;
-    std::string where = loaded_library(kind.file);
+    void* library = os::open_library(path);
+    if (!library) {
+      const std::string cause = os::library_error();
+      if (Path(path).has_parent_path()) reason = concat(kind.name, " did not load: ", cause);
+      continue;
+    }
+    std::string where = loaded_library(kind.stem);
     try {
       auto runtime = kind.open(library, where);
       const std::vector<DeviceProperties> devices = runtime->start();
@@ -55,7 +57,7 @@ Discovery search() {
   std::vector<std::string> reasons;
   std::vector<const RuntimeKind*> not_loaded;
   for (const RuntimeKind& kind : kKinds) {
-    const std::string path = loaded_library(kind.file);
+    const std::string path = loaded_library(kind.stem);
     if (path.empty()) {
       not_loaded.push_back(&kind);
     } else if (!found.runtime) {
@@ -64,7 +66,7 @@ Discovery search() {
   }
   for (const RuntimeKind* kind : not_loaded) {
     if (!found.runtime)
-      reasons.push_back(try_runtime(*kind, installed_libraries(kind->file), found));
+      reasons.push_back(try_runtime(*kind, installed_libraries(kind->stem), found));
   }
   if (!found.runtime) found.why_none = join(reasons, "; ");
   return found;

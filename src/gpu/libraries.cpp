@@ -1,79 +1,94 @@
 #include "gpu/libraries.h"
 
-#include <dlfcn.h>
-#include <glob.h>
-#include <link.h>
+#include <algorithm>
 
-#include <cstdlib>
-#include <filesystem>
-
+#include "core/os.h"
 #include "core/text.h"
 
 namespace tw::gpu {
 namespace {
 
-// The folder may hold characters that glob would otherwise read as a pattern.
-void add_matches(std::vector<std::string>& paths, std::string_view folder,
-                 const std::string& pattern) {
-  std::string escaped;
-  for (const char c : folder) escaped += c == '/' ? std::string("/") : std::string{'\\', c};
-  glob_t found{};
-  if (glob(concat(escaped, "/", pattern).c_str(), 0, nullptr, &found) == 0) {
-    for (size_t i = found.gl_pathc; i > 0; --i) paths.emplace_back(found.gl_pathv[i - 1]);
+namespace fs = std::filesystem;
+
+constexpr const char* kLibraryFolder = os::kIsWindows ? "bin" : "lib";
+
+// In reverse order of name, so that a higher version comes first.
+std::vector<Path> entries(const Path& folder, const auto& is_wanted) {
+  std::vector<Path> found;
+  std::error_code status;
+  for (fs::directory_iterator entry(folder, status), end; !status && entry != end;
+       entry.increment(status)) {
+    if (is_wanted(Path(entry->path().filename()).string())) found.push_back(entry->path());
   }
-  globfree(&found);
+  std::ranges::sort(found, std::greater());
+  return found;
 }
 
-// Where this library lies if pip installed it, whether or not that environment was activated.
-std::string own_site_packages() {
-  Dl_info info{};
-  if (dladdr(reinterpret_cast<void*>(&own_site_packages), &info) == 0) return {};
-  const std::filesystem::path package = std::filesystem::path(info.dli_fname).parent_path();
-  return package.filename() == "tilewave" ? package.parent_path().string() : std::string();
+std::vector<Path> site_packages(const Path& prefix) {
+  if (os::kIsWindows) return {prefix / "Lib/site-packages"};
+  std::vector<Path> found =
+      entries(prefix / "lib", [](const std::string& name) { return name.starts_with("python"); });
+  for (Path& python : found) python /= "site-packages";
+  return found;
+}
+
+std::vector<Path> python_folders() {
+  std::vector<Path> folders;
+  const auto add_wheels = [&](const Path& packages) {
+    folders.push_back(packages / "_rocm_sdk_core" / kLibraryFolder);
+    folders.push_back(packages / "torch/lib");
+  };
+  // Where this code lies if pip installed it, whether or not that environment was activated.
+  const Path package = os::own_binary().parent_path();
+  if (package.filename() == "tilewave") add_wheels(package.parent_path());
+  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    const Path prefix = os::variable(variable);
+    if (prefix.empty()) continue;
+    std::ranges::for_each(site_packages(prefix), add_wheels);
+    folders.push_back(prefix / kLibraryFolder);
+  }
+  return folders;
+}
+
+// Those that the system does not search by itself.
+std::vector<Path> sdk_folders() {
+  const std::string root = os::variable(os::kIsWindows ? "HIP_PATH" : "ROCM_PATH");
+  if (!os::kIsWindows) return {Path(root.empty() ? "/opt/rocm" : root) / kLibraryFolder};
+  std::vector<Path> folders = {Path(root) / kLibraryFolder};
+  const std::string searched = os::variable("PATH");
+  for (const std::string_view folder : split(searched, ';'))
+    folders.emplace_back(std::string(folder));
+  std::erase_if(folders, [](const Path& folder) { return !folder.is_absolute(); });
+  return folders;
 }
 
 }  // namespace
 
 // The dynamic linker's own lookups miss a copy that was loaded privately under another version.
-std::string loaded_library(std::string_view name) {
-  struct Search {
-    std::string_view name;
-    const char* found = "";
-  } search{name};
-  dl_iterate_phdr(
-      [](dl_phdr_info* info, size_t /*size*/, void* erased) {
-        auto& search = *static_cast<Search*>(erased);
-        const std::string_view path = info->dlpi_name ? info->dlpi_name : "";
-        if (!path.substr(path.rfind('/') + 1).starts_with(search.name)) return 0;
-        search.found = info->dlpi_name;
-        return 1;
-      },
-      &search);
-  return search.found;
+std::string loaded_library(std::string_view stem) {
+  for (const Path& path : os::loaded_libraries()) {
+    if (os::is_library_file(Path(path.filename()).string(), stem)) return path.string();
+  }
+  return {};
 }
 
-std::vector<std::string> installed_libraries(std::string_view name) {
+std::vector<std::string> installed_libraries(std::string_view stem) {
   std::vector<std::string> paths;
-  const auto add_wheels = [&](std::string_view folder, std::string_view site_packages) {
-    for (const std::string_view package : {"_rocm_sdk_core", "torch"}) {
-      add_matches(paths, folder, concat(site_packages, package, "/lib/", name, "*"));
-    }
+  const auto add_copies = [&](const Path& folder) {
+    const auto is_copy = [&](const std::string& file) { return os::is_library_file(file, stem); };
+    for (const Path& copy : entries(folder, is_copy)) paths.push_back(copy.string());
   };
-  if (const std::string own = own_site_packages(); !own.empty()) add_wheels(own, "");
-  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
-    const char* prefix = std::getenv(variable);
-    if (!prefix || *prefix == '\0') continue;
-    add_wheels(prefix, "lib/python*/site-packages/");
-    add_matches(paths, prefix, concat("lib/", name, "*"));
-  }
+  std::ranges::for_each(python_folders(), add_copies);
 
-  // The plain name exists only with the development files, and HIP's version keeps rising.
+  // HIP's version keeps rising. The plain name is the development files' link on Linux, and the
+  // oldest version on Windows.
   constexpr int kNewestVersion = 20;
-  paths.emplace_back(name);
-  for (int version = kNewestVersion; version > 0; --version)
-    paths.push_back(concat(name, ".", version));
-  const char* rocm = std::getenv("ROCM_PATH");
-  add_matches(paths, rocm && *rocm != '\0' ? rocm : "/opt/rocm", concat("lib/", name, "*"));
+  if (!os::kIsWindows) paths.push_back(os::library_file(stem));
+  for (int version = kNewestVersion; version > 0; --version) {
+    paths.push_back(os::library_file(stem, version));
+  }
+  if (os::kIsWindows) paths.push_back(os::library_file(stem));
+  std::ranges::for_each(sdk_folders(), add_copies);
   return paths;
 }
 

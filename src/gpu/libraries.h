@@ -1,4 +1,4 @@
-// Finds a GPU runtime's shared library.
+// Finds a GPU runtime's shared library by its stem, such as amdhip64, in any version.
 #pragma once
 
 #include <string>
@@ -7,11 +7,10 @@
 
 namespace tw::gpu {
 
-// The path of a library that the process has loaded, whose name is `name` or adds a version to it.
-// Empty if there is none.
-std::string loaded_library(std::string_view name);
+// The path of a copy that the process has loaded. Empty if there is none.
+std::string loaded_library(std::string_view stem);
 
-// What to pass to dlopen, in order: copies in the active Python environment, and then the system's.
-std::vector<std::string> installed_libraries(std::string_view name);
+// What to try to open, in order: copies in the active Python environment, and then the system's.
+std::vector<std::string> installed_libraries(std::string_view stem);
 
 }  // namespace tw::gpu

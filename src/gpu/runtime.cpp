@@ -1,13 +1,12 @@
 #include "gpu/runtime.h"
 
-#include <dlfcn.h>
-
 #include "core/error.h"
+#include "core/os.h"
 
 namespace tw::gpu {
 
 void* Runtime::symbol(const char* name) const {
-  if (void* found = dlsym(library_, name)) return found;
+  if (void* found = os::find_symbol(library_, name)) return found;
   throw unsupported("it is too old, and lacks ", name);
 }
 

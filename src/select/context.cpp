@@ -1,7 +1,6 @@
 #include "select/context.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "core/config_file.h"
@@ -20,9 +19,8 @@ void require_solver_name(std::string_view word, std::string_view setting) {
 }
 
 // Empty if the variable is not set.
-std::string_view read_variable(std::string_view name) {
-  const char* value = std::getenv(concat(name).c_str());
-  return value ? trim(value) : "";
+std::string read_variable(std::string_view name) {
+  return std::string(trim(os::variable(std::string(name))));
 }
 
 }  // namespace
@@ -54,7 +52,7 @@ void Context::read_config_file() {
   try {
     const ConfigFile file = ConfigFile::load(path);
     for (const ConfigFile::Entry& entry : file.entries()) {
-      std::string place = concat(printable(path.native()), ", line ", entry.line);
+      std::string place = concat(printable(path.string()), ", line ", entry.line);
       if (entry.setting) {
         try_to_add({entry.setting, entry.value, Layer::kConfig, std::move(place)});
       } else {
@@ -68,7 +66,7 @@ void Context::read_config_file() {
 
 void Context::read_environment() {
   for (const auto& [variable, setting, translate] : aliases()) {
-    const std::string_view given = read_variable(variable);
+    const std::string given = read_variable(variable);
     try {
       if (const auto value = given.empty() ? std::nullopt : translate(given, setting)) {
         try_to_add({&find_setting(setting), *value, Layer::kAlias, concat(variable)});
@@ -78,9 +76,9 @@ void Context::read_environment() {
     }
   }
   for (const Setting& setting : setting_registry()) {
-    const std::string_view value = read_variable(setting.variable());
+    const std::string value = read_variable(setting.variable());
     if (value.empty()) continue;
-    try_to_add({&setting, concat(value), Layer::kEnvironment, setting.variable()});
+    try_to_add({&setting, value, Layer::kEnvironment, setting.variable()});
   }
 }
 

@@ -165,7 +165,7 @@ void warn_of_costly_aliases(const Selection& selection, const Context& context, 
   if (!(cost > kMostCost)) return;
   const std::string names = join(variables, ", ");
   warn_once(context.settings(),
-            concat("with ", names, ", this takes an estimated ", std::lround(100 * (cost - 1)),
+            concat("with ", names, ", this takes an estimated ", std::llround(100 * (cost - 1)),
                    "% longer: ", text(selection.problem),
                    ". If that is a workaround for MIOpen, set miopen_aliases=off"),
             concat("cost of ", names));

@@ -1,7 +1,7 @@
 #include "select/testbed.h"
 
-#include "core/available_memory.h"
 #include "core/error.h"
+#include "core/os.h"
 #include "core/stopwatch.h"
 #include "select/plan.h"
 
@@ -20,7 +20,7 @@ void require_memory(double needed, double available, std::string_view kind) {
 
 void Testbed::require_room(const Problem& problem, const gpu::Device* gpu, double share) {
   const double needed = reference::TrialData::bytes_needed(problem);
-  require_memory(needed, share * available_memory(), "memory");
+  require_memory(needed, share * os::available_memory(), "memory");
   if (gpu) {
     require_memory(needed, share * volume(gpu->properties().memory_bytes), "the GPU's memory");
   }

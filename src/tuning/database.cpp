@@ -1,7 +1,5 @@
 #include "tuning/database.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <chrono>
 #include <map>
@@ -22,7 +20,7 @@ constexpr std::string_view kPrefix = "tilewave-", kSuffix = ".sqlite";
 std::mutex process_mutex;
 void before_fork() { process_mutex.lock(); }
 void after_fork() { process_mutex.unlock(); }
-[[maybe_unused]] const int kForkHandlers = pthread_atfork(before_fork, after_fork, after_fork);
+[[maybe_unused]] const bool kForkHandlers = os::on_fork(before_fork, after_fork, after_fork);
 
 // By folder. Never destroyed, since other threads may plan as the process exits.
 Contents& unsaved(const Path& folder) {
@@ -36,7 +34,7 @@ std::vector<Path> list_files(const Path& folder, std::string_view prefix, std::s
   std::error_code status, ignored;
   for (fs::directory_iterator file(folder, status), end; !status && file != end;
        file.increment(status)) {
-    const std::string name = file->path().filename();
+    const std::string name = Path(file->path().filename()).string();
     if (name.starts_with(prefix) && name.ends_with(suffix) && file->is_regular_file(ignored)) {
       by_size.emplace(file->file_size(ignored), file->path());
     }
@@ -96,7 +94,7 @@ void Database::for_each_file(const Visit& visit) const {
         set_aside(path, damage.what());
       } catch (const Error& error) {
         if (std::error_code ignored; !fs::exists(path, ignored)) continue;
-        warn_once(settings_, concat(printable(path.native()), " is not used: ", error.what()));
+        warn_once(settings_, concat(printable(path.string()), " is not used: ", error.what()));
       }
     }
     if (seen.size() == known) return;
@@ -105,12 +103,12 @@ void Database::for_each_file(const Visit& visit) const {
 
 void Database::set_aside(const Path& path, std::string_view cause) const {
   std::error_code status;
-  Path aside = concat(path.native(), ".damaged");
-  if (fs::exists(aside, status)) aside = concat(path.native(), ".", unique_word(), ".damaged");
-  if (owner_ == Owner::kUser) fs::rename(path, aside, status);
+  Path aside = concat(path.string(), ".damaged");
+  if (fs::exists(aside, status)) aside = concat(path.string(), ".", unique_word(), ".damaged");
+  if (owner_ == Owner::kUser) status = os::rename_file(path, aside);
   if (status == std::errc::no_such_file_or_directory) return;  // Another process was quicker.
   const bool moved = owner_ == Owner::kUser && !status;
-  warn_once(settings_, concat(printable(path.native()), " is damaged (", cause, "), and ",
+  warn_once(settings_, concat(printable(path.string()), " is damaged (", cause, "), and ",
                               moved ? "now ends in .damaged" : "is not used"));
 }
 
@@ -160,15 +158,13 @@ void Database::replace(const std::vector<Path>& files, const Contents& contents)
       try {
         DatabaseFile::write(temporary, contents);
       } catch (const Error& error) {
-        throw unsupported("cannot write to ", printable(folder_.native()), ": ", error.what());
+        throw unsupported("cannot write to ", printable(folder_.string()), ": ", error.what());
       }
     });
   }
   for (const Path& file : files) {
-    std::error_code status;
-    fs::remove(file, status);
-    if (status)
-      throw unsupported("cannot delete ", printable(file.native()), ": ", status.message());
+    if (const std::error_code status = os::remove_file(file))
+      throw unsupported("cannot delete ", printable(file.string()), ": ", status.message());
   }
   remove_old_temporaries(folder_);
 }
@@ -194,7 +190,7 @@ bool Database::keep(const Contents& contents) const {
     return true;
   } catch (const Error& error) {
     warn_once(settings_, concat("tuning lasts only for this process: ", error.what()),
-              concat("unsaved in ", folder_.native()));
+              concat("unsaved in ", folder_.string()));
     remember(contents);
     return false;
   }

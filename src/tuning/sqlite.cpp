@@ -1,7 +1,5 @@
 #include "tuning/sqlite.h"
 
-#include <dlfcn.h>
-
 namespace tw::tuning::sqlite {
 namespace {
 
@@ -9,8 +7,14 @@ namespace {
 constexpr int kOk = 0, kSqlError = 1, kCorrupt = 11, kNotADatabase = 26, kRow = 100, kDone = 101;
 constexpr int kReadOnly = 0x1, kReadWrite = 0x2, kUri = 0x40, kEnableViews = 1015;
 
+void* open_sqlite() {
+  if (!os::kIsWindows) return os::open_library("libsqlite3.so.0");
+  void* own = os::open_library("winsqlite3.dll");  // Part of Windows 10 and later.
+  return own ? own : os::open_library("sqlite3.dll");
+}
+
 struct Library {
-  static constexpr const char* kName = "libsqlite3.so.0";
+  static constexpr const char* kName = os::kIsWindows ? "winsqlite3.dll" : "libsqlite3.so.0";
 
   // Converts to the type of the member that it initialises.
   struct Symbol {
@@ -21,12 +25,12 @@ struct Library {
     }
   };
   Symbol find(const char* name) const {
-    void* address = handle ? dlsym(handle, concat("sqlite3_", name).c_str()) : nullptr;
+    void* address = handle ? os::find_symbol(handle, concat("sqlite3_", name).c_str()) : nullptr;
     if (!address) throw unsupported("SQLite (", kName, ") is not installed");
     return {address};
   }
 
-  void* handle = dlopen(kName, RTLD_NOW | RTLD_LOCAL);
+  void* handle = open_sqlite();
   int (*open)(const char*, void**, int, const char*) = find("open_v2");
   int (*configure)(void*, int, ...) = find("db_config");
   int (*close)(void*) = find("close_v2");
@@ -51,8 +55,9 @@ const Library& library() {
 std::string uri(const Path& path) {
   constexpr std::string_view kHex = "0123456789abcdef";
   std::error_code ignored;
-  std::string text = "file://";
-  for (const unsigned char c : std::filesystem::absolute(path, ignored).string()) {
+  const std::string absolute = std::filesystem::absolute(path, ignored).generic_string();
+  std::string text = absolute.starts_with('/') ? "file://" : "file:///";  // Or a drive's letter.
+  for (const unsigned char c : absolute) {
     text += c == '/' ? std::string{'/'} : std::string{'%', kHex[c >> 4], kHex[c & 15]};
   }
   return text;

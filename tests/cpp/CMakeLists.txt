@@ -3,6 +3,9 @@ set(BUILD_GMOCK OFF)
 tilewave_dependency(GTest GTest::gtest_main https://github.com/google/googletest.git v1.15.2)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+if(WIN32)
+  list(FILTER sources EXCLUDE REGEX sampled_test)  # It maps one file over and over, as Linux can.
+endif()
 add_executable(tilewave_tests ${sources})
 target_link_libraries(tilewave_tests PRIVATE tilewave tilewave_internal GTest::gtest_main)
 target_include_directories(tilewave_tests PRIVATE ..)

@@ -1,17 +1,16 @@
 // Keeps the user's config file and tuning database from the tests.
 #include <gtest/gtest.h>
 
-#include <cstdlib>
-
 #include "core/files.h"
+#include "environment.h"
 
 namespace tw::test {
 namespace {
 
 class Isolation : public testing::Environment {
   void SetUp() override {
-    setenv("TILEWAVE_CONFIG", "/dev/null", 1);
-    setenv("TILEWAVE_DB_PATH", folder_.c_str(), 1);
+    set_variable("TILEWAVE_CONFIG", (folder_ / "config.toml").string());
+    set_variable("TILEWAVE_DB_PATH", folder_.string());
   }
   void TearDown() override { std::filesystem::remove_all(folder_); }
 

@@ -1,5 +1,6 @@
 // Settings, and how they steer the choice of solver.
 #include "select/selection.h"
+#include "environment.h"
 
 #include <gtest/gtest.h>
 
@@ -134,9 +135,9 @@ TEST(Settings, ABadValueIsNamedAndChangesNothing) {
 }
 
 TEST(Settings, ACallOverridesTheEnvironment) {
-  setenv("TILEWAVE_THREADS", "7", 1);
+  set_variable("TILEWAVE_THREADS", "7");
   Context context;
-  unsetenv("TILEWAVE_THREADS");
+  set_variable("TILEWAVE_THREADS", "");
   EXPECT_EQ(context.settings().threads, 7);
   context.set("threads", "2");
   EXPECT_EQ(context.settings().threads, 2);

@@ -1,5 +1,7 @@
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <atomic>
 #include <thread>
@@ -100,6 +102,7 @@ TEST(Threads, TheHostsPoolRunsTheWork) {
   EXPECT_EQ(uses, 1);
 }
 
+#ifndef _WIN32
 TEST(Threads, AForkedChildRunsOldAndNewPlansWithoutTheParentsThreads) {
   int uses = 0;
   const char* line = kThreadedProblems[0];
@@ -116,6 +119,7 @@ TEST(Threads, AForkedChildRunsOldAndNewPlansWithoutTheParentsThreads) {
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
 }
+#endif
 
 }  // namespace
 }  // namespace tw::test

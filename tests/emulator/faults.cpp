@@ -1,6 +1,10 @@
 #include "faults.h"
 
+#ifdef _WIN32
+#include <shlwapi.h>
+#else
 #include <fnmatch.h>
+#endif
 
 #include <cstdlib>
 #include <cstring>
@@ -10,6 +14,14 @@
 
 namespace emulator {
 namespace {
+
+bool matches(const std::string& name, const char* pattern) {
+#ifdef _WIN32
+  return PathMatchSpecA(name.c_str(), pattern) != 0;
+#else
+  return fnmatch(pattern, name.c_str(), 0) == 0;
+#endif
+}
 
 // Negates the value at the end of every seventh word that the launch changes.
 std::string with_wrong_values(const std::function<std::string()>& launch) {
@@ -32,7 +44,7 @@ std::string with_injected_fault(const std::string& kernel,
                                 const std::function<std::string()>& launch) {
   const char* given = std::getenv("EMULATED_GPU_FAULT");
   const char* colon = given ? std::strchr(given, ':') : nullptr;
-  if (!colon || fnmatch(colon + 1, kernel.c_str(), 0) != 0) return launch();
+  if (!colon || !matches(kernel, colon + 1)) return launch();
   const std::string how(given, colon);
   if (how == "wrong") return with_wrong_values(launch);
   return how == "idle" ? "" : "an injected crash";

@@ -1,7 +1,10 @@
 #include "gpu.h"
 
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <dlfcn.h>
-#include <elf.h>
+#endif
 
 #include <algorithm>
 #include <cstdio>
@@ -10,6 +13,7 @@
 #include <fstream>
 #include <list>
 #include <mutex>
+#include <new>
 #include <set>
 #include <sstream>
 #include <string_view>
@@ -22,6 +26,8 @@
 
 namespace emulator {
 namespace {
+
+constexpr std::align_val_t kAlignment{256};
 
 struct Kernel {
   std::string name;
@@ -65,17 +71,28 @@ Device device_for(const std::string& architecture) {
 }
 
 void* twin_symbol(const Device& device, const char* name) {
+#ifdef _WIN32
+  HMODULE twins = LoadLibraryA((TW_TWIN_FOLDER "/libtwins_" + device.family + ".dll").c_str());
+  if (!twins) std::fprintf(stderr, "emulated GPU: no twins for %s\n", device.family.c_str());
+  return twins ? reinterpret_cast<void*>(GetProcAddress(twins, name)) : nullptr;
+#else
   const std::string path = TW_TWIN_FOLDER "/libtwins_" + device.family + ".so";
   void* twins = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!twins) std::fprintf(stderr, "emulated GPU: %s\n", dlerror());
   return twins ? dlsym(twins, name) : nullptr;
+#endif
 }
 
+// PTX is text. An ELF file ends with its table of sections.
 std::string_view whole_image(const void* image) {
   const auto* bytes = static_cast<const char*>(image);
-  if (std::strncmp(bytes, ELFMAG, SELFMAG) != 0) return bytes;
-  const auto& header = *static_cast<const Elf64_Ehdr*>(image);
-  return {bytes, header.e_shoff + size_t{header.e_shnum} * header.e_shentsize};
+  if (std::strncmp(bytes, "\177ELF", 4) != 0) return bytes;
+  std::uint64_t table = 0;
+  std::uint16_t entry_bytes = 0, entries = 0;
+  std::memcpy(&table, bytes + 40, sizeof table);
+  std::memcpy(&entry_bytes, bytes + 58, sizeof entry_bytes);
+  std::memcpy(&entries, bytes + 60, sizeof entries);
+  return {bytes, table + size_t{entries} * entry_bytes};
 }
 
 bool runs_on(std::string_view image, const std::string& architecture) {
@@ -218,7 +235,8 @@ int driver_version(int* version) {
 
 // Fresh memory holds NaN in every float type.
 int allocate(void** data, size_t bytes) {
-  if (bytes > kMemoryBytes || posix_memalign(data, 256, bytes) != 0) return kOutOfMemory;
+  *data = bytes > kMemoryBytes ? nullptr : operator new(bytes, kAlignment, std::nothrow);
+  if (!*data) return kOutOfMemory;
   std::memset(*data, 0xff, bytes);
   add_allocation(*data, bytes);
   return kSuccess;
@@ -226,7 +244,7 @@ int allocate(void** data, size_t bytes) {
 
 int release(void* data) {
   if (!remove_allocation(data)) return kInvalidValue;
-  std::free(data);
+  operator delete(data, kAlignment);
   return kSuccess;
 }
 

@@ -4,11 +4,17 @@
 
 #include "hooks.h"
 
-#define TW_GLOBAL __attribute__((weak, visibility("default")))
+#ifdef _WIN32
+#define TW_EXPORTED __attribute__((dllexport))
+#define TW_GLOBAL __attribute__((selectany)) TW_EXPORTED
+#else
+#define TW_EXPORTED __attribute__((visibility("default")))
+#define TW_GLOBAL __attribute__((weak)) TW_EXPORTED
+#endif
 #define TW_UNROLL
-#define TW_KERNEL(name, Arguments, ...)                                                \
-  extern "C" __attribute__((visibility("default"))) void name(const void* arguments) { \
-    (__VA_ARGS__(*static_cast<const Arguments*>(arguments))).run();                    \
+#define TW_KERNEL(name, Arguments, ...)                             \
+  extern "C" TW_EXPORTED void name(const void* arguments) {         \
+    (__VA_ARGS__(*static_cast<const Arguments*>(arguments))).run(); \
   }
 
 namespace tw::gpu {

@@ -9,17 +9,16 @@
 #include "memory.h"
 
 // Saves the callee-saved registers and the stack pointer, and resumes another stack. swapcontext
-// would make a system call each time.
-extern "C" void emulator_switch(void** save, void* resume);
+// would make a system call each time. It follows Linux's calling convention on Windows too.
+extern "C" [[gnu::sysv_abi]] void emulator_switch(void** save, void* resume);
 asm(R"(
-  .pushsection .text
+  .text
 emulator_switch:
   push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
   mov %rsp, (%rdi)
   mov %rsi, %rsp
   pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
   ret
-  .popsection
 )");
 
 namespace emulator {
@@ -59,7 +58,7 @@ void yield(Wait wait) {
   emulator_switch(&fibre.stack, fibres[next].stack);
 }
 
-void fibre_main() {
+[[gnu::sysv_abi]] void fibre_main() {
   running.kernel(running.arguments);
   yield(Wait::kDone);
 }

@@ -78,14 +78,24 @@ def operations(calls):
     return {(call["op"], call["direction"]) for call in calls}
 
 
-def tilewave(*arguments, stdin=b"", env=None):
-    """Runs the command. `records` holds what it printed with --json."""
-    command = ["tilewave", *map(str, arguments)]
-    result = subprocess.run(command, input=stdin, capture_output=True, env=env, timeout=600)
+def output_of(*words, **options):
+    result = subprocess.run(words, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def command(*arguments, stdin=b"", env=None):
+    """`records` holds what it printed with --json."""
+    words = list(map(str, arguments))
+    result = subprocess.run(words, input=stdin, capture_output=True, env=env, timeout=600)
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode(errors="replace")
     if "--json" in arguments:
         result.records = [json.loads(line) for line in result.stdout.splitlines()]
     return result
+
+
+def tilewave(*arguments, **options):
+    return command("tilewave", *arguments, **options)
 
 
 def python(program, **options):

@@ -9,13 +9,7 @@ from pathlib import Path
 import numpy
 import pytest
 
-from support import BUILD, ROOT, python
-
-
-def output_of(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+from support import BUILD, ROOT, output_of, python
 
 
 def test_instruction_sets_share_no_symbols():

@@ -1,5 +1,4 @@
-#include "core/available_memory.h"
-
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -9,7 +8,9 @@
 #include <optional>
 #include <string>
 
-namespace tw {
+#include "core/os.h"
+
+namespace tw::os {
 namespace {
 
 // The number after the word `label`, or the file's first word if there is no label.
@@ -29,6 +30,15 @@ std::filesystem::path own_cgroup() {
 }
 
 }  // namespace
+
+void* map_pages(size_t bytes) noexcept {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) return nullptr;
+  madvise(start, bytes, MADV_HUGEPAGE);
+  return start;
+}
+
+void unmap_pages(void* start, size_t bytes) noexcept { munmap(start, bytes); }
 
 double available_memory() {
   const auto page = static_cast<double>(sysconf(_SC_PAGESIZE));
@@ -54,4 +64,4 @@ double available_memory() {
   return std::max(bytes, 0.0);
 }
 
-}  // namespace tw
+}  // namespace tw::os
