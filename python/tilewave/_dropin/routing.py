@@ -77,7 +77,7 @@ def why_not(tensors: Sequence[Any]) -> str:
     first = tensors[0]
     if first.dtype not in _SERVED_TYPES:
         return f"the type is {str(first.dtype).removeprefix('torch.')}"
-    if not all(tensor.numel() for tensor in tensors):
+    if not all(map(torch.Tensor.numel, tensors)):
         return "a tensor is empty"
     return "" if first.is_cpu else _why_not_gpu(first.get_device())
 
@@ -103,6 +103,13 @@ def leave(route: Route, reason: str, args: Any, kwargs: Any) -> Any:
     return output
 
 
+def _run_ours(route: Route, args: Any, kwargs: Any) -> Any:
+    if route.records_gradients or not torch.is_grad_enabled():
+        return route.ours(*args, **kwargs)
+    with torch.no_grad():
+        return route.ours(*args, **kwargs)
+
+
 def _serve(route: Route, args: Any, kwargs: Any) -> Any:
     if _thread.is_aside:
         return route.theirs(*args, **kwargs)
@@ -110,8 +117,7 @@ def _serve(route: Route, args: Any, kwargs: Any) -> Any:
     reason = why_not(tensors) or _why_pytorch_won(route, tensors[0], args, kwargs)
     if not reason:
         try:
-            with torch.set_grad_enabled(route.records_gradients and torch.is_grad_enabled()):
-                output = route.ours(*args, **kwargs)
+            output = _run_ours(route, args, kwargs)
         except (ValueError, TypeError, NotImplementedError) as refusal:
             reason = str(refusal)  # If the call is at fault, PyTorch raises its own error.
         else:
