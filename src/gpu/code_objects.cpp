@@ -37,6 +37,14 @@ std::vector<std::string> CodeObject::capabilities() const {
   return declared;
 }
 
+// The variables come first, and then each kernel.
+std::string CodeObject::ptx_of(std::string_view kernel) const {
+  constexpr std::string_view kEntry = "\n.visible .entry ";
+  const size_t start = std::min(image.find(concat(kEntry, kernel, "(")), image.size());
+  const std::string_view own = image.substr(start, image.find(kEntry, start + 1) - start);
+  return concat(image.substr(0, image.find(kEntry)), own, "\n");
+}
+
 std::vector<std::string_view> built_targets() {
   std::vector<std::string_view> targets;
   for (const CodeObject& object : code_objects()) {

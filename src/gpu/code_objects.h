@@ -15,6 +15,9 @@ struct CodeObject {
 
   // What the code declares that it can do, as in "matrix_f16".
   std::vector<std::string> capabilities() const;
+
+  // The PTX without its other kernels.
+  std::string ptx_of(std::string_view kernel) const;
 };
 
 std::span<const CodeObject> code_objects();

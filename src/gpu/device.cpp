@@ -31,12 +31,14 @@ bool Device::has(std::string_view capability) const {
   return std::ranges::count(capabilities_, capability) > 0;
 }
 
-Runtime::Handle Device::load_module(std::string_view op) const {
+Runtime::Handle Device::load_module(std::string_view op, std::string_view kernel) const {
   std::vector<std::string> failures;
   for (const std::string_view target : targets_) {
     try {
       Runtime::Handle module = nullptr;
-      runtime_.call(runtime_.load_module, &module, code_object(target, op).image.data());
+      const CodeObject& object = code_object(target, op);
+      const std::string ptx = loads_ptx() ? object.ptx_of(kernel) : "";
+      runtime_.call(runtime_.load_module, &module, loads_ptx() ? ptx.c_str() : object.image.data());
       return module;
     } catch (const Error& error) {
       if (error.fault() != Fault::kDevice) throw;
@@ -50,8 +52,9 @@ Runtime::Handle Device::load_module(std::string_view op) const {
 Device::Kernel Device::kernel(std::string_view op, const std::string& name) const {
   const Scope scope(*this);
   const std::lock_guard lock(mutex_);
-  auto module = modules_.find(op);
-  if (module == modules_.end()) module = modules_.emplace(op, load_module(op)).first;
+  const std::string_view contents = loads_ptx() ? name : op;
+  auto module = modules_.find(contents);
+  if (module == modules_.end()) module = modules_.emplace(contents, load_module(op, name)).first;
   Kernel kernel = nullptr;
   runtime_.call(runtime_.find_kernel, &kernel, module->second, name.c_str());
   return kernel;

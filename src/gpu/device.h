@@ -26,7 +26,7 @@ class Device {
   const std::vector<std::string>& capabilities() const { return capabilities_; }
   bool has(std::string_view capability) const;
 
-  // Loads the operation's code object on first use.
+  // Loads its code on first use.
   Kernel kernel(std::string_view op, const std::string& name) const;
 
   // Makes this the thread's current device while it lives. The calls that follow need one.
@@ -53,7 +53,9 @@ class Device {
   const std::string& software() const;
 
  private:
-  Runtime::Handle load_module(std::string_view op) const;
+  // The driver compiles PTX as it loads it, so a module of that holds only one kernel.
+  bool loads_ptx() const { return target().starts_with("sm_"); }
+  Runtime::Handle load_module(std::string_view op, std::string_view kernel) const;
 
   const Runtime& runtime_;
   int index_;

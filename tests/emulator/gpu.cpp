@@ -36,7 +36,7 @@ struct Kernel {
 };
 
 struct Module {
-  std::string_view image;
+  std::string image;
   int device;
   std::list<Kernel> kernels;
 };
@@ -176,7 +176,7 @@ int call(const char* name, const std::function<int()>& body) {
 
 int load_module(int device, void** module, const void* image) {
   if (!runs_on(whole_image(image), devices()[device].architecture)) return kNoBinary;
-  *module = &state().modules.emplace_back(Module{whole_image(image), device, {}});
+  *module = &state().modules.emplace_back(Module{std::string(whole_image(image)), device, {}});
   return kSuccess;
 }
 

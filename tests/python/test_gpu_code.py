@@ -51,8 +51,9 @@ def test_no_code_object_has_an_undefined_symbol(target):
 
 
 @pytest.mark.skipif("sm_80" not in BUILT, reason="needs PTX")
-def test_the_ptx_declares_nothing_external():
-    assert [ptx.name for ptx in BUILD.glob("gpu/*.ptx") if ".extern" in ptx.read_text()] == []
+@pytest.mark.parametrize("word", [".extern", ".func"])
+def test_each_kernel_of_the_ptx_can_be_loaded_alone(word):
+    assert [ptx.name for ptx in BUILD.glob("gpu/*.ptx") if word in ptx.read_text()] == []
 
 
 @pytest.mark.parametrize("target", AMD)
