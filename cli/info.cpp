@@ -20,11 +20,13 @@ Json describe_cpu(const cpu::Device& device) {
     built.push_back(set.kernels->name);
     if (set.available) available.push_back(set.kernels->name);
   }
-  return {{"model", cpu::model_name()},
-          {"threads", device.threads.count()},
-          {"isa", device.kernels->name},
-          {"isas_built", built},
-          {"isas_available", available}};
+  return {{"model", cpu::model_name()},  {"threads", device.threads.count()},
+          {"isa", device.kernels->name}, {"fp8", "conversion"},
+          {"isas_built", built},         {"isas_available", available}};
+}
+
+const char* fp8_support(const gpu::Device& device) {
+  return device.has("matrix_e4m3") || device.has("matrix_e4m3fnuz") ? "native" : "conversion";
 }
 
 Json describe_gpus() {
@@ -43,6 +45,7 @@ Json describe_gpus() {
                                  {"memory", properties.memory_bytes},
                                  {"target", reason.empty() ? Json(device->target()) : Json()},
                                  {"capabilities", device->capabilities()},
+                                 {"fp8", reason.empty() ? Json(fp8_support(*device)) : Json()},
                                  {"reason", reason.empty() ? Json() : Json(reason)}});
   }
   return report;
@@ -86,6 +89,7 @@ void print_gpus(const Json& gpu) {
                format_bytes(device["memory"].get<double>()));
     if (device["reason"].is_null()) {
       fmt::print("    code for {}: {}\n", plain(device["target"]), plain(device["capabilities"]));
+      fmt::print("    FP8: {}\n", plain(device["fp8"]));
     } else {
       fmt::print("    not usable: {}\n", plain(device["reason"]));
     }
@@ -106,10 +110,11 @@ Status info(const Options& options) {
              plain(cpu["threads"]));
   fmt::print("  instruction set in use: {}\n  available: {}\n  built: {}\n", plain(cpu["isa"]),
              plain(cpu["isas_available"]), plain(cpu["isas_built"]));
+  fmt::print("  FP8: {}\n", plain(cpu["fp8"]));
   print_gpus(report["gpu"]);
   fmt::print("\nSolvers\n");
   for (const Json& solver : report["solvers"]) {
-    fmt::print("  {:<10} {:<18} family {}{}\n", plain(solver["op"]), plain(solver["name"]),
+    fmt::print("  {:<15} {:<18} family {}{}\n", plain(solver["op"]), plain(solver["name"]),
                plain(solver["family"]), solver["general"].get<bool>() ? ", general" : "");
   }
   fmt::print("\nSettings\n");

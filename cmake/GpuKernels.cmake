@@ -65,8 +65,8 @@ endif()
 
 # clang writes no dependency file for device code.
 file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/gpu/kernels/*.h)
-foreach(header activation attention_call correlation dropout dtype heads index sequences visibility
-        winograd)
+foreach(header activation attention_call correlation dropout dtype heads index matrices narrow
+        quantizer sequences visibility winograd)
   list(APPEND kernel_headers ${PROJECT_SOURCE_DIR}/src/core/${header}.h)
 endforeach()
 
@@ -85,8 +85,13 @@ function(tilewave_code_object result target operation)
   if(target MATCHES ^sm_)
     set(platform nvidia)
     set(output ${PROJECT_BINARY_DIR}/gpu/${operation}.${target}.ptx)
-    set(flags -x cuda --cuda-device-only -nocudainc -nocudalib --cuda-gpu-arch=${target} -S
-        --cuda-path=${PROJECT_BINARY_DIR}/no-cuda --cuda-feature=+ptx78
+    set(least --cuda-gpu-arch=${target} --cuda-feature=+ptx78)
+    if(operation STREQUAL fp8_matmul)
+      # The loader leaves these out on an earlier GPU or driver, so they need no target of their own.
+      set(least --cuda-gpu-arch=sm_89 --cuda-feature=+ptx84)
+    endif()
+    set(flags -x cuda --cuda-device-only -nocudainc -nocudalib ${least} -S
+        --cuda-path=${PROJECT_BINARY_DIR}/no-cuda
         -Wno-unused-command-line-argument)
     if(operation MATCHES ^attention)
       # Or the values that the compiler keeps across the main loop would spill.

@@ -52,7 +52,13 @@ enum {
   TW_BF16 = 2,
   TW_BOOL = 3, /* One byte; for masks. */
   TW_I32 = 4,  /* These two are for offsets, lengths and page numbers. */
-  TW_I64 = 5
+  TW_I64 = 5,
+  TW_E4M3 = 6, /* FP8 in OCP's form, */
+  TW_E5M2 = 7,
+  TW_E4M3_FNUZ = 8, /* and in the form that has no minus zero and no infinity. */
+  TW_E5M2_FNUZ = 9,
+  TW_E2M1 = 10, /* An element is a byte with two values, the first in its low bits. */
+  TW_E8M0 = 11  /* A power of two; for scales. */
 };
 
 /* Where a tensor's memory is. GPUs are numbered as HIP or CUDA numbers them. */
@@ -180,13 +186,26 @@ TW_API tw_status tw_conv_run(const tw_plan* plan, const tw_conv_data* data, void
 
 /* ---- Matrix products: output = a b + bias ---- */
 
-/* Batch axes broadcast. For a linear layer, b is the weight with its two strides swapped. */
+/* Batch axes broadcast. For a linear layer, b is the weight with its two strides swapped.
+ *
+ * If a or b is FP8 or TW_E2M1, each tensor has a type of its own, and the output may be FP8. Then
+ * a stands for a[i, k] * scale_a[i / block_a[0], k / block_a[1]] * tensor_scale_a, and b likewise.
+ * TW_E2M1 is packed along K. */
 typedef struct tw_matmul_problem {
   size_t struct_size;
   const tw_tensor* a;      /* [batch..., M, K] */
   const tw_tensor* b;      /* [batch..., K, N] */
   const tw_tensor* bias;   /* [N], or NULL */
   const tw_tensor* output; /* [batch..., M, N] */
+  /* Each of these may be NULL. */
+  const tw_tensor* scale_a; /* TW_F32, TW_E8M0 or TW_E4M3. Blocks at the edges may be partial. */
+  const tw_tensor* scale_b;
+  const tw_tensor* tensor_scale_a; /* These four are one TW_F32 each. */
+  const tw_tensor* tensor_scale_b;
+  const tw_tensor* output_scale; /* Divides the result before it is stored. */
+  const tw_tensor* amax;         /* Receives the result's largest magnitude, before that. */
+  const int64_t* block_a;        /* Rows and columns, where 0 is all. NULL is one block. */
+  const int64_t* block_b;
 } tw_matmul_problem;
 
 typedef struct tw_matmul_data {
@@ -195,6 +214,12 @@ typedef struct tw_matmul_data {
   const void* b;
   const void* bias;
   void* output;
+  const void* scale_a;
+  const void* scale_b;
+  const void* tensor_scale_a;
+  const void* tensor_scale_b;
+  const void* output_scale;
+  void* amax;
 } tw_matmul_data;
 
 TW_API tw_status tw_matmul_output_sizes(const tw_matmul_problem* problem, int64_t* sizes);
@@ -202,6 +227,68 @@ TW_API tw_status tw_matmul_plan(const tw_context* context, const tw_matmul_probl
                                 tw_plan** plan);
 TW_API tw_status tw_matmul_run(const tw_plan* plan, const tw_matmul_data* data, void* workspace,
                                void* stream);
+
+/* ---- Quantisation: input = output * scale * tensor_scale, with scales as in a product ---- */
+
+/* docs/fp8.md says how scales are found. All but the first two tensors may be NULL. */
+typedef struct tw_quantize_problem {
+  size_t struct_size;
+  const tw_tensor* input;  /* [R, C] */
+  const tw_tensor* output; /* FP8 [R, C], or TW_E2M1 [R, (C + 1) / 2] */
+  const tw_tensor* scale;
+  const tw_tensor* tensor_scale;
+  /* The same for the input's transpose. With square blocks, it may share the output's scales. */
+  const tw_tensor* transposed;
+  const tw_tensor* scale_transposed;
+  const tw_tensor* tensor_scale_transposed;
+  const tw_tensor* amax; /* Receives the input's largest magnitude. */
+  const int64_t* block;
+  int32_t scales_given; /* Whether the scales are read, and not found. */
+  int32_t power_of_two; /* Whether TW_F32 scales are rounded up to one. */
+  int32_t stochastic;   /* Whether values round up or down at random, so that none is biased. */
+  int32_t hadamard;     /* Whether each 16 values in a row of the transpose are first mixed. */
+} tw_quantize_problem;
+
+typedef struct tw_quantize_data {
+  size_t struct_size;
+  const void* input;
+  void* output;
+  void* scale;
+  void* tensor_scale;
+  void* transposed;
+  void* scale_transposed;
+  void* tensor_scale_transposed;
+  void* amax;
+  const int64_t* seed; /* If stochastic: one value, where the tensors are. */
+} tw_quantize_data;
+
+TW_API tw_status tw_quantize_plan(const tw_context* context, const tw_quantize_problem* problem,
+                                  tw_plan** plan);
+TW_API tw_status tw_quantize_run(const tw_plan* plan, const tw_quantize_data* data, void* workspace,
+                                 void* stream);
+
+/* The inverse: output = input * scale * tensor_scale. */
+typedef struct tw_dequantize_problem {
+  size_t struct_size;
+  const tw_tensor* input;
+  const tw_tensor* output;
+  const tw_tensor* scale;
+  const tw_tensor* tensor_scale;
+  const int64_t* block;
+} tw_dequantize_problem;
+
+typedef struct tw_dequantize_data {
+  size_t struct_size;
+  const void* input;
+  void* output;
+  const void* scale;
+  const void* tensor_scale;
+} tw_dequantize_data;
+
+TW_API tw_status tw_dequantize_plan(const tw_context* context, const tw_dequantize_problem* problem,
+                                    tw_plan** plan);
+TW_API tw_status tw_dequantize_run(const tw_plan* plan, const tw_dequantize_data* data,
+                                   void* workspace, void* stream);
 
 /* ---- Attention: output = softmax(scale q k' + bias) v ---- */
 
@@ -245,6 +332,9 @@ typedef struct tw_attention_problem {
   double dropout_p;
   int32_t direction;
   int32_t accumulate; /* Whether gradients are added to what is there. */
+  /* k and v may be FP8, in the forward pass. These TW_F32 multiply them, and may be NULL. */
+  const tw_tensor* k_scale; /* Broadcasts to [Hkv]. */
+  const tw_tensor* v_scale;
 } tw_attention_problem;
 
 typedef struct tw_attention_data {
@@ -269,6 +359,8 @@ typedef struct tw_attention_data {
   void* v_gradient;
   void* bias_gradient;
   void* sink_gradient;
+  const void* k_scale;
+  const void* v_scale;
 } tw_attention_data;
 
 TW_API tw_status tw_attention_output_sizes(const tw_attention_problem* problem, int64_t* sizes);
@@ -333,6 +425,9 @@ typedef struct tw_append_kv_problem {
   const tw_tensor* rotated_q;
   int32_t rotary_interleaved; /* Whether a pair is columns 2i and 2i + 1, and not i and i + R. */
   int32_t reserved;           /* Zero. */
+  /* Pages of FP8 hold k / k_scale and v / v_scale. These are as in attention. */
+  const tw_tensor* k_scale;
+  const tw_tensor* v_scale;
 } tw_append_kv_problem;
 
 typedef struct tw_append_kv_data {
@@ -348,6 +443,8 @@ typedef struct tw_append_kv_data {
   const void* rotary_sin;
   const void* q;
   void* rotated_q;
+  const void* k_scale;
+  const void* v_scale;
 } tw_append_kv_data;
 
 TW_API tw_status tw_append_kv_plan(const tw_context* context, const tw_append_kv_problem* problem,

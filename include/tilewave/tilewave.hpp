@@ -98,6 +98,23 @@ struct Conv {
 struct Matmul {
   Tensor a{}, b{};
   std::optional<Tensor> bias{}, output{};
+  std::optional<Tensor> scale_a{}, scale_b{}, tensor_scale_a{}, tensor_scale_b{};
+  std::optional<Tensor> output_scale{}, amax{};
+  Sizes block_a{}, block_b{};
+};
+
+struct Quantize {
+  Tensor input{}, output{};
+  std::optional<Tensor> scale{}, tensor_scale{};
+  std::optional<Tensor> transposed{}, scale_transposed{}, tensor_scale_transposed{}, amax{};
+  Sizes block{};
+  bool scales_given = false, power_of_two = false, stochastic = false, hadamard = false;
+};
+
+struct Dequantize {
+  Tensor input{}, output{};
+  std::optional<Tensor> scale{}, tensor_scale{};
+  Sizes block{};
 };
 
 struct Attention {
@@ -115,6 +132,7 @@ struct Attention {
   double softcap = 0, dropout_p = 0;
   std::int32_t direction = TW_FORWARD;
   bool accumulate = false;
+  std::optional<Tensor> k_scale{}, v_scale{};
 };
 
 struct MergeAttention {
@@ -130,6 +148,7 @@ struct AppendKv {
   Tensor kv_lengths{};
   std::optional<Tensor> cu_seqlens{}, rotary_cos{}, rotary_sin{}, q{}, rotated_q{};
   bool rotary_interleaved = false;
+  std::optional<Tensor> k_scale{}, v_scale{};
 };
 
 class Plan {
@@ -243,21 +262,88 @@ class ConvPlan : public Plan {
 class MatmulPlan : public Plan {
  public:
   MatmulPlan(const Context& context, const Matmul& matmul) {
-    const View a(matmul.a), b(matmul.b), bias(matmul.bias);
+    Views view;
     tw_matmul_problem problem{};
     problem.struct_size = sizeof problem;
-    problem.a = a.get();
-    problem.b = b.get();
-    problem.bias = bias.get();
+    problem.a = view(matmul.a);
+    problem.b = view(matmul.b);
+    problem.bias = view(matmul.bias);
+    problem.scale_a = view(matmul.scale_a);
+    problem.scale_b = view(matmul.scale_b);
+    problem.tensor_scale_a = view(matmul.tensor_scale_a);
+    problem.tensor_scale_b = view(matmul.tensor_scale_b);
+    problem.output_scale = view(matmul.output_scale);
+    problem.amax = view(matmul.amax);
+    problem.block_a = detail::optional_array(matmul.block_a, 2, "block_a");
+    problem.block_b = detail::optional_array(matmul.block_b, 2, "block_b");
     const Tensor& longer = matmul.a.sizes.size() > matmul.b.sizes.size() ? matmul.a : matmul.b;
-    create(context, problem, matmul.output, {matmul.a.dtype, longer.sizes, {}, matmul.a.device},
+    const tw_dtype usual = matmul.a.dtype >= TW_E4M3 ? TW_BF16 : matmul.a.dtype;
+    create(context, problem, matmul.output, {usual, longer.sizes, {}, matmul.a.device},
            tw_matmul_output_sizes, tw_matmul_plan);
   }
 
   void run(const void* a, const void* b, const void* bias, void* output, void* workspace = nullptr,
            void* stream = nullptr) const {
-    const tw_matmul_data data{sizeof data, a, b, bias, output};
+    tw_matmul_data data{};
+    data.a = a;
+    data.b = b;
+    data.bias = bias;
+    data.output = output;
+    run(data, workspace, stream);
+  }
+
+  // For scales. It fills in struct_size.
+  void run(tw_matmul_data data, void* workspace = nullptr, void* stream = nullptr) const {
+    data.struct_size = sizeof data;
     check(tw_matmul_run(handle(), &data, workspace, stream));
+  }
+};
+
+class QuantizePlan : public Plan {
+ public:
+  QuantizePlan(const Context& context, const Quantize& quantize) {
+    Views view;
+    tw_quantize_problem problem{};
+    problem.struct_size = sizeof problem;
+    problem.input = view(quantize.input);
+    problem.output = view(quantize.output);
+    problem.scale = view(quantize.scale);
+    problem.tensor_scale = view(quantize.tensor_scale);
+    problem.transposed = view(quantize.transposed);
+    problem.scale_transposed = view(quantize.scale_transposed);
+    problem.tensor_scale_transposed = view(quantize.tensor_scale_transposed);
+    problem.amax = view(quantize.amax);
+    problem.block = detail::optional_array(quantize.block, 2, "block");
+    problem.scales_given = quantize.scales_given ? 1 : 0;
+    problem.power_of_two = quantize.power_of_two ? 1 : 0;
+    problem.stochastic = quantize.stochastic ? 1 : 0;
+    problem.hadamard = quantize.hadamard ? 1 : 0;
+    create(context, problem, tw_quantize_plan);
+  }
+
+  void run(tw_quantize_data data, void* workspace = nullptr, void* stream = nullptr) const {
+    data.struct_size = sizeof data;
+    check(tw_quantize_run(handle(), &data, workspace, stream));
+  }
+};
+
+class DequantizePlan : public Plan {
+ public:
+  DequantizePlan(const Context& context, const Dequantize& dequantize) {
+    Views view;
+    tw_dequantize_problem problem{};
+    problem.struct_size = sizeof problem;
+    problem.input = view(dequantize.input);
+    problem.output = view(dequantize.output);
+    problem.scale = view(dequantize.scale);
+    problem.tensor_scale = view(dequantize.tensor_scale);
+    problem.block = detail::optional_array(dequantize.block, 2, "block");
+    create(context, problem, tw_dequantize_plan);
+  }
+
+  void run(tw_dequantize_data data, void* workspace = nullptr, void* stream = nullptr) const {
+    data.struct_size = sizeof data;
+    check(tw_dequantize_run(handle(), &data, workspace, stream));
   }
 };
 
@@ -285,6 +371,8 @@ class AttentionPlan : public Plan {
     problem.v_gradient = view(attention.v_gradient);
     problem.bias_gradient = view(attention.bias_gradient);
     problem.sink_gradient = view(attention.sink_gradient);
+    problem.k_scale = view(attention.k_scale);
+    problem.v_scale = view(attention.v_scale);
     problem.scale = attention.scale ? &*attention.scale : nullptr;
     problem.causal = attention.causal ? 1 : 0;
     problem.align = attention.align;
@@ -367,6 +455,8 @@ class AppendKvPlan : public Plan {
     problem.rotary_sin = view(append.rotary_sin);
     problem.q = view(append.q);
     problem.rotated_q = view(append.rotated_q);
+    problem.k_scale = view(append.k_scale);
+    problem.v_scale = view(append.v_scale);
     problem.rotary_interleaved = append.rotary_interleaved ? 1 : 0;
     create(context, problem, tw_append_kv_plan);
   }

@@ -40,9 +40,13 @@ void require_unused(int32_t reserved, std::string_view what) {
 Tensor read_tensor(const tw_tensor* pointer, std::string_view what) {
   static_assert(DType(TW_F32) == DType::kF32 && DType(TW_F16) == DType::kF16 &&
                 DType(TW_BF16) == DType::kBf16 && DType(TW_BOOL) == DType::kBool &&
-                DType(TW_I32) == DType::kI32 && DType(TW_I64) == DType::kI64);
+                DType(TW_I32) == DType::kI32 && DType(TW_I64) == DType::kI64 &&
+                DType(TW_E4M3) == DType::kE4m3 && DType(TW_E5M2) == DType::kE5m2 &&
+                DType(TW_E4M3_FNUZ) == DType::kE4m3Fnuz &&
+                DType(TW_E5M2_FNUZ) == DType::kE5m2Fnuz && DType(TW_E2M1) == DType::kE2m1 &&
+                DType(TW_E8M0) == DType::kE8m0);
   const tw_tensor given = read_struct(pointer, what);
-  if (given.dtype < TW_F32 || given.dtype > TW_I64) {
+  if (given.dtype < TW_F32 || given.dtype > TW_E8M0) {
     throw invalid(what, ": dtype ", given.dtype, " is not a tw_dtype");
   }
   if (given.rank < 0 || given.rank > kMaxRank) {

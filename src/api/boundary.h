@@ -53,6 +53,14 @@ inline constexpr size_t kOldestSize<tw_attention_problem> =
     offsetof(tw_attention_problem, sink_logits);
 template <>
 inline constexpr size_t kOldestSize<tw_attention_data> = offsetof(tw_attention_data, sink_logits);
+template <>
+inline constexpr size_t kOldestSize<tw_matmul_problem> = offsetof(tw_matmul_problem, scale_a);
+template <>
+inline constexpr size_t kOldestSize<tw_matmul_data> = offsetof(tw_matmul_data, scale_a);
+template <>
+inline constexpr size_t kOldestSize<tw_append_kv_problem> = offsetof(tw_append_kv_problem, k_scale);
+template <>
+inline constexpr size_t kOldestSize<tw_append_kv_data> = offsetof(tw_append_kv_data, k_scale);
 
 // Reads a struct from a program built with another version's header. Fields that it lacks are
 // zero; fields that this version lacks must be.

@@ -35,12 +35,44 @@ ConvProblem inputs(const tw_conv_problem& given) {
   return conv;
 }
 
+Scaling read_scaling(const tw_tensor* scale, const tw_tensor* tensor_scale, const int64_t* block,
+                     std::string_view suffix) {
+  return {read_optional_tensor(scale, concat("scale", suffix)),
+          read_optional_tensor(tensor_scale, concat("tensor_scale", suffix)),
+          block ? Sizes(block, block + 2) : Sizes{0, 0}};
+}
+
 MatmulProblem inputs(const tw_matmul_problem& given) {
   MatmulProblem matmul;
   matmul.a = read_tensor(given.a, "a");
   matmul.b = read_tensor(given.b, "b");
   matmul.bias = read_optional_tensor(given.bias, "bias");
+  matmul.a_scaling = read_scaling(given.scale_a, given.tensor_scale_a, given.block_a, "_a");
+  matmul.b_scaling = read_scaling(given.scale_b, given.tensor_scale_b, given.block_b, "_b");
+  matmul.output_scale = read_optional_tensor(given.output_scale, "output_scale");
+  matmul.amax = read_optional_tensor(given.amax, "amax");
   return matmul;
+}
+
+QuantizeProblem inputs(const tw_quantize_problem& given) {
+  QuantizeProblem quantize;
+  quantize.input = read_tensor(given.input, "input");
+  quantize.scaling = read_scaling(given.scale, given.tensor_scale, given.block, "");
+  quantize.transposed = read_optional_tensor(given.transposed, "transposed");
+  quantize.transposed_scaling =
+      read_scaling(given.scale_transposed, given.tensor_scale_transposed, nullptr, "_transposed");
+  quantize.amax = read_optional_tensor(given.amax, "amax");
+  quantize.scales_given = given.scales_given != 0;
+  quantize.power_of_two = given.power_of_two != 0;
+  quantize.stochastic = given.stochastic != 0;
+  quantize.hadamard = given.hadamard != 0;
+  return quantize;
+}
+
+DequantizeProblem inputs(const tw_dequantize_problem& given) {
+  return {read_tensor(given.input, "input"),
+          {},
+          read_scaling(given.scale, given.tensor_scale, given.block, "")};
 }
 
 Direction forward_or_backward(int32_t direction) {
@@ -68,6 +100,8 @@ AttentionProblem inputs(const tw_attention_problem& given) {
   attention.v_gradient = read_optional_tensor(given.v_gradient, "v_gradient");
   attention.bias_gradient = read_optional_tensor(given.bias_gradient, "bias_gradient");
   attention.sink_gradient = read_optional_tensor(given.sink_gradient, "sink_gradient");
+  attention.k_scale = read_optional_tensor(given.k_scale, "k_scale");
+  attention.v_scale = read_optional_tensor(given.v_scale, "v_scale");
   if (given.scale) attention.given_scale = *given.scale;
   if (given.window_left) attention.window_left = *given.window_left;
   if (given.window_right) attention.window_right = *given.window_right;
@@ -114,6 +148,8 @@ AppendProblem inputs(const tw_append_kv_problem& given) {
   append.sin = read_optional_tensor(given.rotary_sin, "rotary_sin");
   append.q = read_optional_tensor(given.q, "q");
   append.rotated_q = read_optional_tensor(given.rotated_q, "rotated_q");
+  append.k_scale = read_optional_tensor(given.k_scale, "k_scale");
+  append.v_scale = read_optional_tensor(given.v_scale, "v_scale");
   append.interleaved = given.rotary_interleaved != 0;
   return append;
 }
@@ -127,7 +163,31 @@ void read_output(std::optional<Tensor>& output, const tw_tensor* given) {
 auto tensors(const tw_conv_problem& p) {
   return std::array{p.input, p.weight, p.bias, p.output, p.residual};
 }
-auto tensors(const tw_matmul_problem& p) { return std::array{p.a, p.b, p.bias, p.output}; }
+auto tensors(const tw_matmul_problem& p) {
+  return std::array{p.a,
+                    p.b,
+                    p.bias,
+                    p.output,
+                    p.scale_a,
+                    p.scale_b,
+                    p.tensor_scale_a,
+                    p.tensor_scale_b,
+                    p.output_scale,
+                    p.amax};
+}
+auto tensors(const tw_quantize_problem& p) {
+  return std::array{p.input,
+                    p.output,
+                    p.scale,
+                    p.tensor_scale,
+                    p.transposed,
+                    p.scale_transposed,
+                    p.tensor_scale_transposed,
+                    p.amax};
+}
+auto tensors(const tw_dequantize_problem& p) {
+  return std::array{p.input, p.output, p.scale, p.tensor_scale};
+}
 auto tensors(const tw_attention_problem& p) {
   const tw_tensor* seed = nullptr;  // The caller does not describe it.
   return std::array{p.q,
@@ -149,16 +209,18 @@ auto tensors(const tw_attention_problem& p) {
                     p.k_gradient,
                     p.v_gradient,
                     p.bias_gradient,
-                    p.sink_gradient};
+                    p.sink_gradient,
+                    p.k_scale,
+                    p.v_scale};
 }
 auto tensors(const tw_merge_attention_problem& p) {
   return std::array{p.outs,         p.lses,          p.output,       p.lse, p.output_gradient,
                     p.lse_gradient, p.outs_gradient, p.lses_gradient};
 }
 auto tensors(const tw_append_kv_problem& p) {
-  return std::array{p.k,           p.v,          p.k_pages,    p.v_pages,
-                    p.block_table, p.kv_lengths, p.cu_seqlens, p.rotary_cos,
-                    p.rotary_sin,  p.q,          p.rotated_q};
+  return std::array{p.k,          p.v,          p.k_pages,    p.v_pages,    p.block_table,
+                    p.kv_lengths, p.cu_seqlens, p.rotary_cos, p.rotary_sin, p.q,
+                    p.rotated_q,  p.k_scale,    p.v_scale};
 }
 
 Location location(std::span<const tw_tensor* const> given, const Operands& operands) {
@@ -194,13 +256,21 @@ Buffers buffers(const ConvProblem& conv, const tw_conv_data& d) {
   return given;
 }
 Buffers buffers(const MatmulProblem& /*matmul*/, const tw_matmul_data& d) {
-  return slots(d.a, d.b, d.bias, d.output);
+  return slots(d.a, d.b, d.bias, d.output, d.scale_a, d.scale_b, d.tensor_scale_a, d.tensor_scale_b,
+               d.output_scale, d.amax);
+}
+Buffers buffers(const QuantizeProblem& quantize, const tw_quantize_data& d) {
+  return slots(d.input, d.output, d.scale, d.tensor_scale, d.transposed, d.scale_transposed,
+               d.tensor_scale_transposed, d.amax, quantize.seed ? d.seed : nullptr);
+}
+Buffers buffers(const DequantizeProblem& /*dequantize*/, const tw_dequantize_data& d) {
+  return slots(d.input, d.output, d.scale, d.tensor_scale);
 }
 Buffers buffers(const AttentionProblem& attention, const tw_attention_data& d) {
   return slots(d.q, d.k, d.v, d.bias, d.output, d.lse, d.sink_logits, d.alibi_slopes,
                d.cu_seqlens_q, d.cu_seqlens_k, d.kv_lengths, d.block_table,
                attention.seed ? d.seed : nullptr, d.output_gradient, d.lse_gradient, d.q_gradient,
-               d.k_gradient, d.v_gradient, d.bias_gradient, d.sink_gradient);
+               d.k_gradient, d.v_gradient, d.bias_gradient, d.sink_gradient, d.k_scale, d.v_scale);
 }
 Buffers buffers(const MergeProblem& /*merge*/, const tw_merge_attention_data& d) {
   return slots(d.outs, d.lses, d.output, d.lse, d.output_gradient, d.lse_gradient, d.outs_gradient,
@@ -208,7 +278,7 @@ Buffers buffers(const MergeProblem& /*merge*/, const tw_merge_attention_data& d)
 }
 Buffers buffers(const AppendProblem& /*append*/, const tw_append_kv_data& d) {
   return slots(d.k, d.v, d.k_pages, d.v_pages, d.block_table, d.kv_lengths, d.cu_seqlens,
-               d.rotary_cos, d.rotary_sin, d.q, d.rotated_q);
+               d.rotary_cos, d.rotary_sin, d.q, d.rotated_q, d.k_scale, d.v_scale);
 }
 
 template <class Given>
@@ -283,6 +353,26 @@ tw_status tw_matmul_plan(const tw_context* context, const tw_matmul_problem* pro
 tw_status tw_matmul_run(const tw_plan* plan, const tw_matmul_data* data, void* workspace,
                         void* stream) {
   return tw::api::run<tw::MatmulProblem>(plan, data, workspace, stream);
+}
+
+tw_status tw_quantize_plan(const tw_context* context, const tw_quantize_problem* problem,
+                           tw_plan** plan) {
+  return tw::api::make_plan(context, problem, plan);
+}
+
+tw_status tw_quantize_run(const tw_plan* plan, const tw_quantize_data* data, void* workspace,
+                          void* stream) {
+  return tw::api::run<tw::QuantizeProblem>(plan, data, workspace, stream);
+}
+
+tw_status tw_dequantize_plan(const tw_context* context, const tw_dequantize_problem* problem,
+                             tw_plan** plan) {
+  return tw::api::make_plan(context, problem, plan);
+}
+
+tw_status tw_dequantize_run(const tw_plan* plan, const tw_dequantize_data* data, void* workspace,
+                            void* stream) {
+  return tw::api::run<tw::DequantizeProblem>(plan, data, workspace, stream);
 }
 
 tw_status tw_attention_output_sizes(const tw_attention_problem* problem, int64_t* sizes) {

@@ -37,13 +37,15 @@ void AppendProblem::validate() {
     const bool is_cache = tensor == &k_pages || tensor == &v_pages;
     normalize(*tensor, what);
     require_tokens(*tensor, offsets && !is_cache, what);
-    require_dtype(*tensor, dtype(), what);
+    require_dtype(*tensor, is_cache && is_fp8(k_pages.dtype) ? k_pages.dtype : dtype(), what);
     if (is_cache) require_no_overlap(*tensor, what);
   }
   require_like(v, k, 1, "v", "k");
   require_like(v_pages, k_pages, 1, "v_pages", "k_pages");
   require_same_heads(k_pages, k, "k_pages");
   require_same_heads(v_pages, v, "v_pages");
+  normalize_cache_scale(k_scale, k_pages, "k_scale");
+  normalize_cache_scale(v_scale, v_pages, "v_scale");
   if (!lengths) throw invalid("kv_lengths: is needed, to say where the new tokens go");
   normalize_integers(offsets, {sequences() + 1}, "cu_seqlens");
   normalize_integers(lengths, {sequences()}, "kv_lengths");
@@ -116,7 +118,9 @@ Operands AppendProblem::operands() const {
            {"rotary_cos", pointer(cos)},
            {"rotary_sin", pointer(sin)},
            {"q", pointer(q)},
-           {"rotated_q", pointer(rotated_q), true}}};
+           {"rotated_q", pointer(rotated_q), true},
+           {"k_scale", pointer(k_scale)},
+           {"v_scale", pointer(v_scale)}}};
 }
 
 double AppendProblem::flops() const {
@@ -147,14 +151,17 @@ AppendCall AppendProblem::call() const {
           .cos = as_heads(cos, "RW"),
           .sin = as_heads(sin, "RW"),
           .q = as_heads(q, "SRHW"),
-          .rotated_q = as_heads(rotated_q, "SRHW")};
+          .rotated_q = as_heads(rotated_q, "SRHW"),
+          .k_scale = as_heads(k_scale, "H"),
+          .v_scale = as_heads(v_scale, "H")};
 }
 
 void AppendProblem::bind(AppendCall& c, const Buffers& buffers) {
   Sequences& s = c.sequences;
-  give_data(std::array{&c.k, &c.v, &c.k_pages, &c.v_pages, &s.block_table, &s.lengths,
-                       &s.query_offsets, &c.cos, &c.sin, &c.q, &c.rotated_q},
-            buffers);
+  give_data(
+      std::array{&c.k, &c.v, &c.k_pages, &c.v_pages, &s.block_table, &s.lengths, &s.query_offsets,
+                 &c.cos, &c.sin, &c.q, &c.rotated_q, &c.k_scale, &c.v_scale},
+      buffers);
 }
 
 AppendProblem AppendProblem::parse(FieldReader& fields) {
@@ -172,9 +179,12 @@ AppendProblem AppendProblem::parse(FieldReader& fields) {
   require_tokens(p.v, p.offsets.has_value(), "v");
   Sizes pages = parse_sizes(fields.require("pages"), "pages");
   pages.insert(pages.end(), k.end() - 2, k.end());
-  p.k_pages = read_tensor(fields, "k_pages", dtype, pages);
+  const DType cached = parse_dtype(fields.find("kv_dtype").value_or(name(dtype)), "kv_dtype");
+  p.k_scale = read_optional(fields, "k_scale", DType::kF32, {size_from_end(p.k, 2)});
+  p.v_scale = read_optional(fields, "v_scale", DType::kF32, {size_from_end(p.k, 2)});
+  p.k_pages = read_tensor(fields, "k_pages", cached, pages);
   pages.back() = p.v.sizes.back();
-  p.v_pages = read_tensor(fields, "v_pages", dtype, pages);
+  p.v_pages = read_tensor(fields, "v_pages", cached, pages);
   p.lengths = read_integers(fields, "kv_lengths", {p.sequences()});
   if (const auto each = fields.find("pages_each")) {
     p.block_table =
@@ -199,6 +209,9 @@ std::string AppendProblem::text() const {
   line.add("kv", k.sizes);
   if (v.sizes != k.sizes) line.add("v", v.sizes);
   line.add("pages", Sizes{k_pages.sizes[0], k_pages.sizes[1]});
+  if (k_pages.dtype != dtype()) line.add("kv_dtype", name(k_pages.dtype));
+  line.flag("k_scale", k_scale.has_value());
+  line.flag("v_scale", v_scale.has_value());
   if (offsets) line.add("sequences", sequences());
   if (block_table) line.add("pages_each", block_table->sizes[1]);
   write_integers(line, "cu_seqlens", offsets);

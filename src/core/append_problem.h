@@ -16,7 +16,8 @@ struct AppendProblem {
   static constexpr Direction direction = Direction::kForward;
   // clang-format off
   enum Slot {
-    kK, kV, kKPages, kVPages, kBlockTable, kLengths, kOffsets, kCos, kSin, kQ, kRotatedQ
+    kK, kV, kKPages, kVPages, kBlockTable, kLengths, kOffsets, kCos, kSin, kQ, kRotatedQ,
+    kKScale, kVScale
   };
   // clang-format on
 
@@ -27,6 +28,7 @@ struct AppendProblem {
   std::optional<Tensor> offsets;       // [sequences + 1]
   std::optional<Tensor> cos, sin;      // [positions, pairs]; the first 2 · pairs columns rotate.
   std::optional<Tensor> q, rotated_q;  // [B, S, H, D]
+  std::optional<Tensor> k_scale, v_scale;  // Broadcast to [Hkv]. Pages of FP8 hold k / k_scale.
   bool interleaved = false;  // Whether a pair is columns 2i and 2i + 1, and not i and i + pairs.
 
   static AppendProblem parse(FieldReader& fields);

@@ -7,6 +7,11 @@
 
 namespace tw {
 
+// What multiplies one head of an FP8 cache, from host memory.
+TW_INLINE float head_scale(const Heads& scales, Index kv_head) {
+  return scales.data ? read_unaligned<float>(scales.at(0, kv_head)) : 1;
+}
+
 // score = cap(scale · q·k) + bias − slope · |query + diagonal − key|
 struct AttentionCall {
   Sequences sequences;
@@ -18,6 +23,7 @@ struct AttentionCall {
   Heads q, k, v, bias, output, lse, sink_logits, alibi_slopes, seed;
   Heads output_gradient, lse_gradient;
   Heads q_gradient, k_gradient, v_gradient, bias_gradient, sink_gradient;
+  Heads k_scale, v_scale;
 
   TW_INLINE Index kv_head(Index head) const { return head / group_heads; }
   TW_INLINE Visibility visibility(const Sequence& s) const { return {mask, s.queries, s.keys}; }
@@ -114,7 +120,7 @@ struct AppendCall {
   Index kv_heads = 0, heads = 0;
   Index positions = 0;  // The rows of the rotary tables, whose width is the count of pairs.
   bool interleaved = false;
-  Heads k, v, k_pages, v_pages, cos, sin, q, rotated_q;
+  Heads k, v, k_pages, v_pages, cos, sin, q, rotated_q, k_scale, v_scale;
 
   // The column that rotates with this one, the pair's number, and the sign of the partner's sine.
   struct Partner {

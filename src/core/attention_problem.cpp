@@ -76,8 +76,10 @@ void AttentionProblem::validate() {
   normalize(k, "k");
   normalize(v, "v");
   normalize_output(output, output_sizes(), "output");
-  require_dtype(k, dtype(), "k");
-  require_dtype(v, dtype(), "v");
+  if (!is_fp8(k.dtype)) require_dtype(k, dtype(), "k");
+  require_dtype(v, k.dtype, "v");
+  normalize_cache_scale(k_scale, k, "k_scale");
+  normalize_cache_scale(v_scale, v, "v_scale");
   require_dtype(output, dtype(), "output");
   validate_sequences();
   if (bias) {
@@ -137,6 +139,7 @@ void AttentionProblem::validate_gradients() {
     return;
   }
   if (block_table) throw invalid("block_table: paged attention has no backward pass");
+  if (k.dtype != dtype()) throw invalid("k: attention on an FP8 cache has no backward pass");
   if (!lse) throw invalid("lse: the backward pass needs the forward pass's");
   const auto like = [](std::optional<Tensor>& gradient, const Tensor* of, std::string_view what,
                        bool required, bool written) {
@@ -206,7 +209,9 @@ Operands AttentionProblem::operands() const {
            {"k_gradient", pointer(k_gradient), true, accumulate},
            {"v_gradient", pointer(v_gradient), true, accumulate},
            {"bias_gradient", pointer(bias_gradient), true, accumulate},
-           {"sink_gradient", pointer(sink_gradient), true, accumulate}}};
+           {"sink_gradient", pointer(sink_gradient), true, accumulate},
+           {"k_scale", pointer(k_scale)},
+           {"v_scale", pointer(v_scale)}}};
 }
 
 double AttentionProblem::flops() const {
@@ -285,7 +290,9 @@ AttentionCall AttentionProblem::call() const {
           .k_gradient = as_heads(k_gradient, "SRHW"),
           .v_gradient = as_heads(v_gradient, "SRHW"),
           .bias_gradient = as_heads(bias_gradient, "SHRC"),
-          .sink_gradient = as_heads(sink_gradient, "H")};
+          .sink_gradient = as_heads(sink_gradient, "H"),
+          .k_scale = as_heads(k_scale, "H"),
+          .v_scale = as_heads(v_scale, "H")};
 }
 
 std::optional<RowSum> AttentionProblem::row_sum(Slot gradient) const {
@@ -316,7 +323,9 @@ void AttentionProblem::bind(AttentionCall& c, const Buffers& buffers) {
                        &c.k_gradient,
                        &c.v_gradient,
                        &c.bias_gradient,
-                       &c.sink_gradient},
+                       &c.sink_gradient,
+                       &c.k_scale,
+                       &c.v_scale},
             buffers);
 }
 

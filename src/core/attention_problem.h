@@ -21,7 +21,8 @@ struct AttentionProblem {
   enum Slot {
     kQ, kK, kV, kBias, kOutput, kLse, kSinkLogits, kAlibiSlopes,
     kQueryOffsets, kKeyOffsets, kLengths, kBlockTable, kSeed,
-    kOutputGradient, kLseGradient, kQGradient, kKGradient, kVGradient, kBiasGradient, kSinkGradient
+    kOutputGradient, kLseGradient, kQGradient, kKGradient, kVGradient, kBiasGradient, kSinkGradient,
+    kKScale, kVScale
   };
   // clang-format on
 
@@ -37,6 +38,7 @@ struct AttentionProblem {
   std::optional<Tensor> lengths;                     // [sequences], of the keys.
   std::optional<Tensor> block_table;                 // [sequences, pages of each]
   std::optional<Tensor> seed;                        // One i64. validate() adds it for dropout.
+  std::optional<Tensor> k_scale, v_scale;  // Broadcast to [Hkv]. They multiply k and v of FP8.
 
   // The backward pass reads `output`, `lse` and the first two, and writes the rest. An axis of the
   // bias's gradient has size one where the scores' gradients are summed.

@@ -99,8 +99,9 @@ AttentionProblem AttentionProblem::parse(FieldReader& fields) {
   const Sizes kv = kv_text ? parse_sizes(*kv_text, "kv") : q;
   const auto v_text = fields.find("v");
   p.q = read_tensor(fields, "q", dtype, q);
-  p.k = read_tensor(fields, "k", dtype, kv);
-  p.v = read_tensor(fields, "v", dtype, v_text ? parse_sizes(*v_text, "v") : kv);
+  const DType cached = parse_dtype(fields.find("kv_dtype").value_or(name(dtype)), "kv_dtype");
+  p.k = read_tensor(fields, "k", cached, kv);
+  p.v = read_tensor(fields, "v", cached, v_text ? parse_sizes(*v_text, "v") : kv);
   read_sequences(fields, p);
   p.output = read_tensor(fields, "output", dtype, p.output_sizes());
   p.validate_sequences();
@@ -110,6 +111,8 @@ AttentionProblem AttentionProblem::parse(FieldReader& fields) {
     p.lse = read_tensor(fields, "lse", DType::kF32, p.lse_sizes());
   p.sink_logits = read_optional(fields, "sink_logits", DType::kF32, {p.heads()});
   p.alibi_slopes = read_optional(fields, "alibi_slopes", DType::kF32, {p.sequences(), p.heads()});
+  p.k_scale = read_optional(fields, "k_scale", DType::kF32, {p.kv_heads()});
+  p.v_scale = read_optional(fields, "v_scale", DType::kF32, {p.kv_heads()});
   if (const auto scale = fields.find("scale")) p.given_scale = parse_real(*scale, "scale");
   p.softcap = parse_real(fields.find("softcap").value_or("0"), "softcap");
   p.dropout = parse_real(fields.find("dropout_p").value_or("0"), "dropout_p");
@@ -124,6 +127,9 @@ std::string AttentionProblem::text() const {
   line.add("q", q.sizes);
   line.add("kv", k.sizes);
   if (v.sizes != k.sizes) line.add("v", v.sizes);
+  if (k.dtype != dtype()) line.add("kv_dtype", name(k.dtype));
+  line.flag("k_scale", k_scale.has_value());
+  line.flag("v_scale", v_scale.has_value());
   write_sequences(line, *this);
   write_mask(line, *this);
   write_optional(line, "bias", bias);

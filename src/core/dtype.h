@@ -9,9 +9,13 @@
 
 namespace tw {
 
-// kBool is for masks, and the integers for offsets, lengths and pages. kI8 and kE4m3 describe
-// logged problems; no solver takes them.
-enum class DType { kF32, kF16, kBf16, kBool, kI32, kI64, kI8, kE4m3 };
+// kBool is for masks, the integers for offsets, lengths and pages, and kE8m0 for scales. An element
+// of kE2m1 is a byte with two values. kI8 describes logged problems; no solver takes it.
+// clang-format off
+enum class DType {
+  kF32, kF16, kBf16, kBool, kI32, kI64, kE4m3, kE5m2, kE4m3Fnuz, kE5m2Fnuz, kE2m1, kE8m0, kI8
+};
+// clang-format on
 
 std::string_view name(DType dtype);
 DType parse_dtype(std::string_view text, std::string_view what);
@@ -24,6 +28,11 @@ TW_INLINE constexpr Index size_of(DType dtype) {
 
 // Whether the type is f32, f16 or bf16, which every general solver takes.
 TW_INLINE constexpr bool is_float(DType dtype) { return dtype <= DType::kBf16; }
+TW_INLINE constexpr bool is_fp8(DType dtype) {
+  return dtype >= DType::kE4m3 && dtype <= DType::kE5m2Fnuz;
+}
+// core/narrow.h converts these.
+TW_INLINE constexpr bool is_narrow(DType dtype) { return is_fp8(dtype) || dtype == DType::kE2m1; }
 TW_INLINE constexpr bool is_integer(DType dtype) {
   return dtype == DType::kI32 || dtype == DType::kI64;
 }

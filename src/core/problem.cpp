@@ -18,9 +18,10 @@ template <class P>
 constexpr Parser kParser = {P::kOp,
                             [](FieldReader& fields) -> Problem { return P::parse(fields); }};
 
-constexpr Parser kParsers[] = {kParser<ConvProblem>, kParser<MatmulProblem>,
+constexpr Parser kParsers[] = {kParser<ConvProblem>,      kParser<MatmulProblem>,
                                kParser<AttentionProblem>, kParser<MergeProblem>,
-                               kParser<AppendProblem>};
+                               kParser<AppendProblem>,    kParser<QuantizeProblem>,
+                               kParser<DequantizeProblem>};
 
 const Parser* find_parser(std::string_view op) {
   for (const Parser& parser : kParsers) {

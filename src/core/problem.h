@@ -10,11 +10,12 @@
 #include "core/conv_problem.h"
 #include "core/matmul_problem.h"
 #include "core/merge_problem.h"
+#include "core/quantize_problem.h"
 
 namespace tw {
 
-using Problem =
-    std::variant<ConvProblem, MatmulProblem, AttentionProblem, MergeProblem, AppendProblem>;
+using Problem = std::variant<ConvProblem, MatmulProblem, AttentionProblem, MergeProblem,
+                             AppendProblem, QuantizeProblem, DequantizeProblem>;
 
 bool is_op_name(std::string_view word);
 

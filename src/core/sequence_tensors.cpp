@@ -39,9 +39,19 @@ void give_data(std::span<Heads* const> by_slot, const Buffers& buffers) {
 void normalize_floats(std::optional<Tensor>& tensor, std::string_view what) {
   if (!tensor) return;
   normalize(*tensor, what);
-  if (!is_float(tensor->dtype)) {
-    throw invalid(what, ": dtype is ", name(tensor->dtype), ", but must be f32, f16 or bf16");
+  require_float(*tensor, what);
+}
+
+void normalize_cache_scale(std::optional<Tensor>& scale, const Tensor& cache,
+                           std::string_view what) {
+  if (!scale) return;
+  if (!is_fp8(cache.dtype)) {
+    throw invalid(what, ": is for an FP8 cache, but this one is ", name(cache.dtype));
   }
+  normalize(*scale, what);
+  require_dtype(*scale, DType::kF32, what);
+  if (scale->elements() == 1) scale = Tensor{DType::kF32, {}, {}};
+  scale = broadcast(*scale, {size_from_end(cache, 2)}, what);
 }
 
 void normalize_integers(std::optional<Tensor>& tensor, const Sizes& sizes, std::string_view what) {

@@ -27,6 +27,9 @@ Heads as_heads(const std::optional<Tensor>& tensor, std::string_view axes);
 void give_data(std::span<Heads* const> by_slot, const Buffers& buffers);
 
 void normalize_floats(std::optional<Tensor>& tensor, std::string_view what);
+// One f32, or one for each head.
+void normalize_cache_scale(std::optional<Tensor>& scale, const Tensor& cache,
+                           std::string_view what);
 // A size of -1 is any.
 void normalize_integers(std::optional<Tensor>& tensor, const Sizes& sizes, std::string_view what);
 Index count_sequences(const Tensor& offsets, std::string_view what);

@@ -136,6 +136,12 @@ void require_dtype(const Tensor& tensor, DType dtype, std::string_view what) {
   }
 }
 
+void require_float(const Tensor& tensor, std::string_view what) {
+  if (!is_float(tensor.dtype)) {
+    throw invalid(what, ": dtype is ", name(tensor.dtype), ", but must be f32, f16 or bf16");
+  }
+}
+
 Tensor broadcast(const Tensor& tensor, const Sizes& sizes, std::string_view what) {
   check_sizes(sizes, what);
   Tensor view{tensor.dtype, sizes, Sizes(sizes.size(), 0)};

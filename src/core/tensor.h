@@ -50,6 +50,7 @@ void normalize_output(Tensor& tensor, const Sizes& sizes, std::string_view what)
 void require_no_overlap(const Tensor& tensor, std::string_view what);
 void require_rank(const Tensor& tensor, Index rank, std::string_view what, std::string_view axes);
 void require_dtype(const Tensor& tensor, DType dtype, std::string_view what);
+void require_float(const Tensor& tensor, std::string_view what);
 
 // A view with these sizes, by NumPy's broadcasting rule.
 Tensor broadcast(const Tensor& tensor, const Sizes& sizes, std::string_view what);
@@ -57,7 +58,7 @@ Tensor broadcast(const Tensor& tensor, const Sizes& sizes, std::string_view what
 // The index of the element that comes `position`th in row-major order.
 Sizes unravel(Index position, const Sizes& sizes);
 
-constexpr size_t kMaxOperands = 20;
+constexpr size_t kMaxOperands = 22;
 
 // One tensor of a problem.
 struct Operand {

@@ -199,7 +199,7 @@ Offer fused_attention(const AttentionProblem& p, const Device& device, const All
   Configuration configuration =
       device.configure(concat(decodes ? "width_across_lanes" : "queries_across_lanes",
                               workspace > 0 ? "_split" : ""),
-                       decodes ? DType::kF32 : kernels.precision(p.dtype()), cycles, make_run);
+                       decodes ? DType::kF32 : kernels.precision(p.k.dtype), cycles, make_run);
   configuration.workspace = workspace;
   configuration.workspace_optional = true;
   return {{configuration}};

@@ -8,6 +8,7 @@
 
 #include "core/dtype.h"
 #include "core/index.h"
+#include "core/quantizer.h"
 #include "cpu/attention_task.h"
 #include "cpu/conv_task.h"
 
@@ -25,25 +26,11 @@ constexpr Index kBlockColumns = 1024;
 constexpr Index kMaxDepthBlock = 512;  // Terms that are summed in registers before they are saved.
 constexpr Index kPatchWords = kBlockRows * kMaxDepthBlock + 1024;
 
-template <class Byte>
-struct StridedMatrix {
-  Byte* data;
-  DType dtype;
-  Index row_stride, column_stride;
-
-  TW_INLINE Byte* at(Index row, Index column) const {
-    return data + row * row_stride + column * column_stride;
-  }
-  TW_INLINE StridedMatrix from(Index row, Index column) const {
-    return {at(row, column), dtype, row_stride, column_stride};
-  }
-  TW_INLINE StridedMatrix transposed() const { return {data, dtype, column_stride, row_stride}; }
-  TW_INLINE StridedMatrix<const Byte> source() const {
-    return {data, dtype, row_stride, column_stride};
-  }
+// A last step, which an output of FP8 needs.
+struct Rescaling {
+  float factor = 1;
+  std::uint32_t peak = 0;  // It rises to the magnitude_bits() of what the factor multiplies.
 };
-using Source = StridedMatrix<const std::byte>;
-using Destination = StridedMatrix<std::byte>;
 
 // Where a block of sums goes: output = activation(sums + bias + addend).
 struct Result {
@@ -51,12 +38,26 @@ struct Result {
   Source bias{};    // With at least one stride zero. Its data may be null.
   Source addend{};  // Its data may be null, or the output's.
   Activation activation = Activation::kNone;
+  Rescaling* rescaling = nullptr;
 
   TW_INLINE Result from(Index row, Index column) const {
-    return {output.from(row, column), bias.from(row, column), addend.from(row, column), activation};
+    return {output.from(row, column), bias.from(row, column), addend.from(row, column), activation,
+            rescaling};
   }
   TW_INLINE Result transposed() const {
-    return {output.transposed(), bias.transposed(), addend.transposed(), activation};
+    return {output.transposed(), bias.transposed(), addend.transposed(), activation, rescaling};
+  }
+};
+
+// Those of some rows of a ScaledMatrix.
+struct Scales {
+  Source of_blocks;
+  float of_tensor;
+  Index first_row, block_rows, block_terms;
+
+  TW_INLINE static Scales of(const ScaledMatrix& x, Index first_row) {
+    return {x.scales.source(), x.tensor_scale ? read_unaligned<float>(x.tensor_scale) : 1,
+            first_row, x.block_rows, x.block_columns};
   }
 };
 
@@ -65,9 +66,21 @@ struct MatmulTask {
   Source a;  // [rows, depth]
   Source b;  // [depth, columns]
   Result result;
+  const Scales *a_scales = nullptr, *b_scales = nullptr;  // A scaled product has both.
+};
+
+struct QuantizeTask {
+  const Quantizer& quantizer;
+  Interval rows, columns;  // One tile.
+};
+
+// The magnitude_bits() that a QuantizeTask finds. It leaves them at the start of the scratch.
+struct TilePeaks {
+  std::uint32_t of_tile, of_cells[kQuantizeTile][kQuantizeTile];
 };
 
 constexpr Index kMaxDotRows = 4;
+constexpr Index kLeastDotBlock = 16;  // Its blocks of terms are powers of two, and whole vectors.
 constexpr Index kMaxStreamRows = 128;
 
 template <class Task>
@@ -95,6 +108,7 @@ struct Kernels {
   Kernel<RowSumTask> row_sum;
   Kernel<RowsTask<MergeCall>> merge, merge_gradient;
   Kernel<RowsTask<AppendCall>> append;
+  Kernel<QuantizeTask> measure, quantize, dequantize;
 
   TW_INLINE DType precision(DType dtype) const {
     return bf16_dot && dtype == DType::kBf16 ? DType::kBf16 : DType::kF32;

@@ -22,28 +22,6 @@ double copy_cycles(const ProductAxis& along, const ProductAxis& other, Index Pro
   return volume(along.size, other.size) * each;
 }
 
-struct Blocks {
-  Index rows, columns;
-};
-
-// The largest blocks that keep every thread busy. Cutting the longer side repacks the least.
-Blocks cut(const Product& p, Index row_unit, Index column_unit, Index threads) {
-  Blocks blocks{even_block(p.m.size, kBlockRows, row_unit),
-                even_block(p.n.size, kBlockColumns, column_unit)};
-  for (;;) {
-    const Index down = ceil_div(p.m.size, blocks.rows), across = ceil_div(p.n.size, blocks.columns);
-    const bool can_cut_rows = blocks.rows > 4 * row_unit,
-               can_cut_columns = blocks.columns > column_unit;
-    if (fills(p.count() * down * across, threads) || !(can_cut_rows || can_cut_columns)) break;
-    if (can_cut_rows && (blocks.rows > blocks.columns || !can_cut_columns)) {
-      blocks.rows = even_block(p.m.size, blocks.rows - 1, row_unit);
-    } else {
-      blocks.columns = even_block(p.n.size, blocks.columns - 1, column_unit);
-    }
-  }
-  return blocks;
-}
-
 void run_product(const Product& p, Kernel<MatmulTask> kernel, Blocks blocks, const Threads& threads,
                  const Buffers& buffers) {
   const Index down = ceil_div(p.m.size, blocks.rows), across = ceil_div(p.n.size, blocks.columns);
@@ -138,7 +116,9 @@ class Oriented {
     offer.configurations.push_back(device_.configure(
         concat(name, suffix_), precision, volume(p_.count()) * (cycles + kTaskCycles),
         [&](const Threads& threads) {
-          const Blocks blocks = cut(p_, max(row_unit, 1), kernels_.tile_columns, threads.count());
+          const Blocks blocks =
+              cut_product({p_.m.size, p_.n.size}, p_.count(),
+                          {max(row_unit, 1), kernels_.tile_columns}, threads.count());
           return [p = p_, kernel, blocks, threads](const Buffers& buffers, const Queue& /*queue*/) {
             run_product(p, kernel, blocks, threads, buffers);
           };
@@ -163,11 +143,32 @@ Offer offer_both_ways(const Product& product, const Device& device, bool tiled, 
 
 }  // namespace
 
+// Cutting the longer side repacks the least.
+Blocks cut_product(Blocks whole, Index matrices, Blocks unit, Index threads) {
+  Blocks blocks{even_block(whole.rows, kBlockRows, unit.rows),
+                even_block(whole.columns, kBlockColumns, unit.columns)};
+  for (;;) {
+    const Index tasks =
+        matrices * ceil_div(whole.rows, blocks.rows) * ceil_div(whole.columns, blocks.columns);
+    const bool can_cut_rows = blocks.rows > 4 * unit.rows,
+               can_cut_columns = blocks.columns > unit.columns;
+    if (fills(tasks, threads) || !(can_cut_rows || can_cut_columns)) break;
+    if (can_cut_rows && (blocks.rows > blocks.columns || !can_cut_columns)) {
+      blocks.rows = even_block(whole.rows, blocks.rows - 1, unit.rows);
+    } else {
+      blocks.columns = even_block(whole.columns, blocks.columns - 1, unit.columns);
+    }
+  }
+  return blocks;
+}
+
 Offer tiled_matmul(const MatmulProblem& matmul, const Device& device) {
+  if (matmul.is_scaled()) return scaled_matmul(matmul, device, /*few_rows=*/false);
   return offer_both_ways(Product::of(matmul), device, /*tiled=*/true, /*few_rows=*/false);
 }
 
 Offer few_rows_matmul(const MatmulProblem& matmul, const Device& device) {
+  if (matmul.is_scaled()) return scaled_matmul(matmul, device, /*few_rows=*/true);
   Offer offer = offer_both_ways(Product::of(matmul), device, /*tiled=*/false, /*few_rows=*/true);
   if (!offer.configurations.empty()) return offer;
   return Offer::refuse(concat("needs m or n of at most ", kMaxStreamRows,

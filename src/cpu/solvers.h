@@ -1,7 +1,8 @@
-// The CPU's solvers. Each takes a valid problem of a float type.
+// The CPU's solvers. Each takes a valid problem of types that it serves.
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <string>
 #include <utility>
 
@@ -52,8 +53,33 @@ struct Device {
 // Whether `tasks` equal tasks keep `threads` threads at least 90% busy.
 inline bool fills(Index tasks, Index threads) { return 10 * tasks >= 9 * round_up(tasks, threads); }
 
+struct Blocks {
+  Index rows, columns;
+};
+
+// The largest blocks of a product's result that keep every thread busy.
+Blocks cut_product(Blocks whole, Index matrices, Blocks unit, Index threads);
+
+// The highest of the magnitude_bits() that several threads find.
+class SharedPeak {
+ public:
+  void raise(std::uint32_t bits) {
+    std::uint32_t seen = bits_;
+    while (seen < bits && !bits_.compare_exchange_weak(seen, bits)) {
+    }
+  }
+  void write(std::byte* amax) const {
+    if (amax) write_unaligned(amax, bits_.load());
+  }
+
+ private:
+  std::atomic<std::uint32_t> bits_ = 0;
+};
+
 Offer tiled_matmul(const MatmulProblem& matmul, const Device& device);
 Offer few_rows_matmul(const MatmulProblem& matmul, const Device& device);
+// What those two offer for a scaled product.
+Offer scaled_matmul(const MatmulProblem& matmul, const Device& device, bool few_rows);
 Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
 Offer gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
 Offer direct_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
@@ -65,5 +91,7 @@ Offer attention_backward(const AttentionProblem& p, const Device& device,
                          const Allowance& allowance);
 Offer merge_attention(const MergeProblem& p, const Device& device);
 Offer append_kv(const AppendProblem& p, const Device& device);
+Offer quantize(const QuantizeProblem& p, const Device& device);
+Offer dequantize(const DequantizeProblem& p, const Device& device);
 
 }  // namespace tw::cpu

@@ -8,9 +8,13 @@ namespace {
 using Slot = AttentionProblem::Slot;
 
 constexpr AttentionShape kStreamed{kStreamedSlice, "streamed", 0.4};
+constexpr AttentionShape kFp8{kWidestResidentHead, "fp8", 0.6};
 
 const AttentionShape& best_shape(const AttentionCall& call) {
   if (!rows_in_chunks({&call.q, &call.k, &call.v})) return kGather;
+  if (is_fp8(call.k.dtype)) {
+    return call.q.width <= kFp8.width && call.q.dtype != DType::kF32 ? kFp8 : kGather;
+  }
   if (call.q.width > kWidestResidentHead) return kStreamed;
   return max(call.q.width, call.v.width) <= kNarrow.width ? kNarrow : kResident;
 }

@@ -37,6 +37,19 @@ std::vector<std::string> CodeObject::capabilities() const {
   return declared;
 }
 
+bool CodeObject::runs_on(std::string_view architecture, int driver_version) const {
+  if (!target.starts_with("sm_")) return true;
+  const auto directive = [&](std::string_view word) {
+    const std::string_view rest = image.substr(image.find(word) + word.size());
+    return rest.substr(0, rest.find_first_of(", \r\n"));
+  };
+  // CUDA 12.4 brought PTX 8.4, and each release until then was numbered likewise.
+  const auto version = split(directive(".version "), '.');
+  const Index needed =
+      (parse_integer(version[0], "version") + 4) * 1000 + parse_integer(version[1], "version") * 10;
+  return runs_ptx(architecture, directive(".target ")) && driver_version >= needed;
+}
+
 // The variables come first, and then each kernel.
 std::string CodeObject::ptx_of(std::string_view kernel) const {
   constexpr std::string_view kEntry = "\n.visible .entry ";

@@ -16,6 +16,9 @@ struct CodeObject {
   // What the code declares that it can do, as in "matrix_f16".
   std::vector<std::string> capabilities() const;
 
+  // PTX names the least GPU and driver that it needs. The driver's version is CUDA's, as in 12040.
+  bool runs_on(std::string_view architecture, int driver_version) const;
+
   // The PTX without its other kernels.
   std::string ptx_of(std::string_view kernel) const;
 };

@@ -18,7 +18,13 @@ Device::Device(const Runtime& runtime, int index, DeviceProperties properties)
       properties_(std::move(properties)),
       targets_(targets_for(properties_.architecture)) {
   properties_.compute_units = max(properties_.compute_units, 1);
-  if (!targets_.empty()) capabilities_ = code_object(target(), "matmul").capabilities();
+  if (targets_.empty()) return;
+  // Only the FP8 kernels may need a later GPU and driver than their target's others.
+  int version = 0;
+  if (loads_ptx()) runtime_.call(runtime_.driver_version, &version);
+  const CodeObject& fp8 = code_object(target(), "fp8_matmul");
+  const bool has_all = fp8.runs_on(properties_.architecture, version);
+  capabilities_ = (has_all ? fp8 : code_object(target(), "matmul")).capabilities();
 }
 
 std::string Device::why_unusable() const {

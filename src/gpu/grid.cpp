@@ -36,6 +36,7 @@ double unit_flops(const Device& device, DType dtype, Multiplier multiplier) {
            (device.has("slow_bf16x3") ? kSlowBf16x3Speedup : kBf16x3Speedup);
   }
   if (multiplier == Multiplier::kFma || !has_matrix_cores(device, dtype)) return kFmaFlops;
+  if (is_fp8(dtype)) return 2 * kMatrixFlops;
   return dtype == DType::kF32 ? kFp32MatrixFlops : kMatrixFlops;
 }
 

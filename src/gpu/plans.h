@@ -22,6 +22,8 @@ enum class Result { kLikeOperands, kF32 };
 std::vector<Configuration> matmul_plans(Product product, const Device& device,
                                         const Allowance& allowance,
                                         Result result = Result::kLikeOperands);
+std::vector<Configuration> scaled_plans(const MatmulProblem& matmul, const Device& device,
+                                        const Allowance& allowance);
 // For a nest whose output is the unknown, even one with no channels.
 std::vector<Configuration> output_plans(const Correlation& part, const Slots& slots,
                                         const Device& device, const Allowance& allowance);
@@ -30,6 +32,9 @@ std::vector<Configuration> weight_plans(const Correlation& part, const Slots& sl
 // For a lowering that has a bias gradient.
 std::vector<Configuration> bias_gradient_plans(const Lowering& lowering, const Device& device,
                                                const Allowance& allowance);
+
+// Zeroes the f32 in this slot, for a later launch to raise.
+Configuration clear_amax(const Device& device, int slot);
 
 inline Configuration fastest(std::vector<Configuration> plans) {
   return std::move(*std::ranges::min_element(plans, {}, &Configuration::seconds));

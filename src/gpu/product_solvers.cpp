@@ -64,6 +64,7 @@ Offer offer_parts(const Lowering& lowering, const Device& device, const Allowanc
 }  // namespace
 
 Offer tiled_matmul(const MatmulProblem& matmul, const Device& device, const Allowance& allowance) {
+  if (matmul.is_scaled()) return {scaled_plans(matmul, device, allowance)};
   return {matmul_plans(Product::of(matmul), device, allowance)};
 }
 

@@ -1,4 +1,4 @@
-// The GPU's solvers. Each takes a valid problem of a float type.
+// The GPU's solvers. Each takes a valid problem of types that it serves.
 #pragma once
 
 #include "core/offer.h"
@@ -20,5 +20,7 @@ Offer attention_backward(const AttentionProblem& attention, const Device& device
                          const Allowance& allowance);
 Offer merge_attention(const MergeProblem& p, const Device& device);
 Offer append_kv(const AppendProblem& p, const Device& device);
+Offer quantize(const QuantizeProblem& p, const Device& device);
+Offer dequantize(const DequantizeProblem& p, const Device& device);
 
 }  // namespace tw::gpu

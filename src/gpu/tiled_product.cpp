@@ -89,10 +89,8 @@ class ProductPlan {
 
   Grid make_grid(const Device& device, const Tiling& tiling, Index max_workspace) {
     ProductArguments& a = common(p_);
-    const Index row_tiles = ceil_div(a.rows, tiling.rows), sums = tiling.rows * tiling.columns;
-    a.band_tiles = divisor(even_block(row_tiles, kBandTiles));
-    a.bands = divisor(ceil_div(row_tiles, a.band_tiles.value));
-    a.column_tiles = divisor(ceil_div(a.columns, tiling.columns));
+    const Index tiles = cut_into_tiles(a, tiling.rows, tiling.columns);
+    const Index sums = tiling.rows * tiling.columns;
     Index matrices = a.rows == 0 || a.columns == 0 ? 0 : a.interleaved.size.value;
     for (const BatchAxis& axis : a.batch) matrices *= axis.size.value;
 
@@ -107,7 +105,7 @@ class ProductPlan {
         .kernel = concat("tw_", p_.op, "_", tiling.tf32 ? "tf32" : name(p_.dtype), "_", tiling.rows,
                          "_", fetch_names(p_)),
         .dtype = p_.dtype,
-        .tiles = matrices * a.band_tiles.value * a.bands.value * a.column_tiles.value,
+        .tiles = matrices * tiles,
         .steps = a.steps,
         .step_flops = 2 * volume(sums, terms),
         .efficiency = tiling.efficiency,
@@ -141,6 +139,14 @@ std::vector<Tiling> tilings(const TiledProduct& product, bool tf32) {
 }
 
 }  // namespace
+
+Index cut_into_tiles(ProductArguments& a, Index rows, Index columns) {
+  const Index row_tiles = ceil_div(a.rows, rows);
+  a.band_tiles = divisor(even_block(row_tiles, kBandTiles));
+  a.bands = divisor(ceil_div(row_tiles, a.band_tiles.value));
+  a.column_tiles = divisor(ceil_div(a.columns, columns));
+  return a.band_tiles.value * a.bands.value * a.column_tiles.value;
+}
 
 void TiledProduct::set_batch(std::vector<BatchAxis> axes) {
   ProductArguments& a = common(*this);

@@ -20,6 +20,9 @@ inline Matrix matrix(Index origin, Index row_stride, Index column_stride) {
   return {static_cast<Address>(origin), row_stride, column_stride};
 }
 
+// Fills in the order of one matrix's tiles, which are of this size, and returns their count.
+Index cut_into_tiles(ProductArguments& a, Index rows, Index columns);
+
 // A problem as the product kernels see it, before a tile is chosen. Each matrix's `data` is the
 // offset from its buffer.
 struct TiledProduct {

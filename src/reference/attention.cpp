@@ -13,7 +13,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // Zero if the tensor is left out.
 double read(const Heads& tensor, const RowPlace& at, Index column = 0) {
   if (!tensor.data) return 0;
-  return read_element(tensor.dtype, tensor.at(at.batch, at.head, at.token, column));
+  return read_number(tensor.dtype, tensor.at(at.batch, at.head, at.token, column));
 }
 
 double dot(const Row& row, const Heads& tensor, const RowPlace& at) {
@@ -84,7 +84,8 @@ std::optional<Attention::Score> Attention::score(const Query& query, Index key) 
   if (p_.bias && p_.bias->dtype == DType::kBool) bias = bias != 0 ? 0 : -kInfinity;
   if (bias == -kInfinity) return std::nullopt;
 
-  Score score{p_.scale() * dot(query.values, c_.k, key_place(query, key)), 1, 1};
+  const double k_scale = head_scale(c_.k_scale, c_.kv_head(query.head));
+  Score score{p_.scale() * k_scale * dot(query.values, c_.k, key_place(query, key)), 1, 1};
   if (p_.softcap != 0) {
     const double squeezed = std::tanh(score.value / p_.softcap);
     score.value = p_.softcap * squeezed;
@@ -127,11 +128,12 @@ AttentionRow Attention::forward(const RowPlace& place) const {
   const Query query = query_at(place);
   const Scores all = scores(query);
   const auto [peak, total] = softmax(query, all);
+  const double v_scale = head_scale(c_.v_scale, c_.kv_head(query.head));
   AttentionRow row{Row(p_.value_width()), peak + std::log(total)};
   for (Index key = 0; key < query.sequence.keys; ++key) {
     if (const auto& visible = all[key]) {
       const double weight = std::exp(visible->value - peak) / total * visible->dropout;
-      add_row(row.output, weight, c_.v, key_place(query, key));
+      add_row(row.output, weight * v_scale, c_.v, key_place(query, key));
     }
   }
   return row;

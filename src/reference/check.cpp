@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "reference/check_attention.h"
+#include "reference/check_scaled.h"
 #include "reference/reference.h"
 #include "reference/samples.h"
 
@@ -30,7 +31,18 @@ void compare_to(const ConvProblem& p, const Buffers& data, double share, Compari
 }
 
 void compare_to(const MatmulProblem& p, const Buffers& data, double share, Comparison& result) {
+  if (p.is_scaled()) return compare_scaled(p, data, share, result);
   compare_elements(p, p.kOutput, data, share, result, result.output, matmul);
+}
+
+// The type whose bound holds. For a narrow result, that is the multiply's.
+DType coarsest_type(const Problem& problem, std::string_view precision) {
+  if (std::holds_alternative<QuantizeProblem>(problem)) return DType::kF32;
+  if (const auto* p = std::get_if<DequantizeProblem>(&problem)) return p->output.dtype;
+  const auto* matmul = std::get_if<MatmulProblem>(&problem);
+  if (!matmul) return dtype(problem);
+  if (is_float(matmul->output.dtype)) return matmul->output.dtype;
+  return precision == "f32" ? DType::kF32 : precision == "bf16" ? DType::kBf16 : DType::kF16;
 }
 
 }  // namespace
@@ -41,7 +53,7 @@ double error_bound(DType dtype) {
 }
 
 double error_bound(const Problem& problem, std::string_view family, std::string_view precision) {
-  double bound = error_bound(dtype(problem));
+  double bound = error_bound(coarsest_type(problem, precision));
   if (family == "winograd" || family == "fft") bound = std::max(bound, 5e-5);
   if (precision == "tf32" || precision == "bf16x3") bound = 1e-3;
   return direction(problem) == Direction::kForward ? bound : 2 * bound;
@@ -55,6 +67,15 @@ void Deviation::add(double value, double expected) {
   } else if (value != expected && !(std::isnan(value) && std::isnan(expected))) {
     difference_ = std::numeric_limits<double>::infinity();
   }
+}
+
+void Deviation::add_rounded(DType dtype, double value, double expected, double places) {
+  if (!is_narrow(dtype) || std::isnan(expected)) return add(value, expected);
+  const NarrowFormat format = format_of(dtype);
+  expected = std::clamp<double>(expected, -format.largest, format.largest);
+  const int binade = std::max(std::ilogb(expected), 1 - static_cast<int>(format.bias));
+  const double forgiven = std::ldexp(places, binade - static_cast<int>(format.fraction_bits));
+  add(value - std::clamp(value - expected, -forgiven, forgiven), expected);
 }
 
 double Deviation::relative() const {

@@ -15,6 +15,9 @@ class Deviation {
  public:
   // Values that are not finite must agree exactly, or the error is infinite.
   void add(double value, double expected);
+  // For a value that was stored as `dtype`. If that is narrow, its saturation and this much of its
+  // last place are no error, since they would hide any other.
+  void add_rounded(DType dtype, double value, double expected, double places = 0.5);
   double relative() const;
   Index count() const { return count_; }
 
@@ -27,7 +30,7 @@ class Deviation {
 constexpr Index kEnoughValues = 64;
 
 struct Comparison {
-  Deviation output, second;  // The second result is the LSE, or the bias's gradient.
+  Deviation output, second;  // The second result is the LSE, a bias's gradient, or scales.
   bool sampled = false;
 
   double error() const;

@@ -25,8 +25,8 @@ void add_row(Deviation& deviation, const Heads& tensor, const RowPlace& at, cons
              bool accumulated = false, Index first_column = 0) {
   for (Index d = 0; tensor.data && d < std::ssize(expected); ++d) {
     const std::byte* element = tensor.at(at.batch, at.head, at.token, first_column + d);
-    deviation.add(read_element(tensor.dtype, element),
-                  expected[d] + (accumulated ? initial_value(element - tensor.data) : 0));
+    deviation.add_rounded(tensor.dtype, read_number(tensor.dtype, element),
+                          expected[d] + (accumulated ? initial_value(element - tensor.data) : 0));
   }
 }
 
@@ -59,8 +59,10 @@ void compare_gradients(const AttentionProblem& p, const Attention& attention, do
 void require_untouched(const Heads& tensor, const RowPlace& at, Deviation& deviation) {
   for (Index d = 0; d < tensor.width; ++d) {
     const std::byte* element = tensor.at(at.batch, at.head, at.token, d);
-    const float initial = initial_value(element - tensor.data);
-    if (read_element(tensor.dtype, element) != initial) deviation.add(NAN, initial);
+    std::byte stored[sizeof(float)];
+    write_number(tensor.dtype, stored, initial_value(element - tensor.data));
+    const float initial = read_number(tensor.dtype, stored);
+    if (read_number(tensor.dtype, element) != initial) deviation.add(NAN, initial);
   }
 }
 
@@ -105,8 +107,12 @@ void compare_to(const AppendProblem& p, const Buffers& data, double share, Compa
       written.emplace(place.sequence, place.row);
       for (Index head = 0; head < c.kv_heads; ++head) {
         const RowPlace from{index, token, head}, to{place.sequence, place.row, head};
-        add_row(result.output, c.k_pages, to, rotated(c, read_row(c.k, from), position));
-        add_row(result.output, c.v_pages, to, read_row(c.v, from));
+        const auto add = [&](const Heads& pages, Row row, const Heads& scales) {
+          for (double& value : row) value /= head_scale(scales, head);
+          add_row(result.output, pages, to, row);
+        };
+        add(c.k_pages, rotated(c, read_row(c.k, from), position), c.k_scale);
+        add(c.v_pages, read_row(c.v, from), c.v_scale);
       }
       for (Index head = 0; head < c.heads; ++head) {
         const RowPlace at{index, token, head};

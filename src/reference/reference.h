@@ -7,7 +7,7 @@ namespace tw::reference {
 
 // The element at `offset` elements from the tensor's origin.
 inline double element(const Tensor& tensor, const std::byte* data, Index offset) {
-  return read_element(tensor.dtype, data + offset * size_of(tensor.dtype));
+  return read_number(tensor.dtype, data + offset * size_of(tensor.dtype));
 }
 
 // An element of the tensor in the problem's result_slot().

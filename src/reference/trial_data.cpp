@@ -8,7 +8,8 @@
 namespace tw::reference {
 namespace {
 
-// Repeated, this byte is a NaN in every float type, and one that no arithmetic produces.
+// Repeated, this byte is a NaN that no arithmetic produces. In E2M1 and the FNUZ types it is the
+// lowest value.
 constexpr std::byte kPoison{0xff};
 
 // Close to normal, and quick enough for billions of elements: the sum of four uniform variables.
@@ -44,7 +45,7 @@ void keep_only_keys_in_use(const Tensor& tensor, const Heads& heads, const Atten
       const KeyPlace place = call.sequences.find_key<HostMemory>(sequence, key);
       for (Index head = 0; head < call.kv_heads; ++head) {
         for (Index d = 0; d < heads.width; ++d) {
-          write_element(heads.dtype, heads.at(place.sequence, head, place.row, d), random());
+          write_number(heads.dtype, heads.at(place.sequence, head, place.row, d), random());
         }
       }
     }
@@ -61,7 +62,7 @@ void suit_to_attention(const AttentionProblem& p, const Buffers& data, RandomNor
   if (!p.alibi_slopes) return;
   // Of the size that models use. Steeper ones make scores too large for f32 to resolve.
   for_each_element(*p.alibi_slopes, call.alibi_slopes.data, [&](std::byte* slope) {
-    write_element(call.alibi_slopes.dtype, slope, std::abs(random()) / 16);
+    write_number(call.alibi_slopes.dtype, slope, std::abs(random()) / 16);
   });
 }
 
@@ -83,9 +84,11 @@ TrialData::TrialData(const Problem& problem, std::uint64_t seed, Index margin, L
     if (all[slot].is_output) continue;
     std::ranges::fill(storage(slot), kPoison);
     if (is_integer(dtype)) continue;
+    const bool is_scale = all[slot].name.find("scale") != std::string_view::npos;
     for_each_element(*tensor, buffers_[slot], [&](std::byte* element) {
-      const float value = random();
-      write_element(dtype, element, dtype == DType::kBool ? float(value > -0.5F) : value);
+      const float value = is_scale ? std::exp2(random() / 2) : random();
+      write_number(dtype, element, dtype == DType::kBool ? float(value > -0.5F) : value);
+      if (dtype == DType::kE2m1) *element |= std::byte(float_bits(value) >> 8 & 0xf0);
     });
   }
   poison_outputs();
@@ -110,7 +113,7 @@ void TrialData::poison_outputs() {
     std::ranges::fill(storage(slot), kPoison);
     if (!is_updated) continue;
     for_each_element(*tensor, buffers_[slot], [&, dtype = tensor->dtype](std::byte* element) {
-      write_element(dtype, element, initial_value(element - buffers_[slot]));
+      write_number(dtype, element, initial_value(element - buffers_[slot]));
     });
   }
 }
@@ -120,16 +123,17 @@ bool TrialData::outputs_exactly_written() const {
   for (size_t slot = 0; slot < all.size(); ++slot) {
     const Tensor* tensor = all[slot].tensor;
     if (!tensor || !all[slot].is_output) continue;
-    Index numbers = 0, changed = 0;
+    Index numbers = 0, written = 0, changed = 0;
     for_each_element(*tensor, buffers_[slot], [&](const std::byte* element) {
-      numbers += std::isnan(read_element(tensor->dtype, element)) ? 0 : 1;
+      numbers += std::isnan(read_number(tensor->dtype, element)) ? 0 : 1;
+      written += is_poison(element, tensor->dtype) ? 0 : 1;
     });
     if (numbers != tensor->elements()) return false;
     if (Index(sizes_[slot]) == numbers * size_of(tensor->dtype)) continue;
     for (size_t at = 0; at < sizes_[slot]; at += size_of(tensor->dtype)) {
       changed += is_poison(&storage_[slot][at], tensor->dtype) ? 0 : 1;
     }
-    if (changed != numbers) return false;
+    if (changed != written) return false;
   }
   return true;
 }

@@ -14,6 +14,12 @@ void describe(JsonObject& json, const Candidate* candidate) {
   json.add("estimated_ms", configuration ? Json(candidate->estimated_ms()) : Json());
 }
 
+bool multiplies_narrow_floats(const Problem& problem) {
+  if (const auto* matmul = std::get_if<MatmulProblem>(&problem)) return matmul->is_scaled();
+  const auto* attention = std::get_if<AttentionProblem>(&problem);
+  return attention && is_fp8(attention->k.dtype);
+}
+
 }  // namespace
 
 JsonObject describe(const Problem& problem) {
@@ -34,6 +40,10 @@ std::string report(const Selection& selection) {
   json.add("device", selection.device);
   json.add(selection.device == "cpu" ? "cpu_isa" : "gpu_target", selection.architecture);
   describe(json, selection.winner());
+  if (selection.winner() && multiplies_narrow_floats(selection.problem)) {
+    const DType precision = parse_dtype(selection.winner()->configuration->precision, "precision");
+    json.add("fp8", std::string_view(is_fp8(precision) ? "native" : "conversion"));
+  }
   if (!selection.failure.empty()) json.add("reason", selection.failure);
   json.add("chosen_by", selection.winner() ? Json(name(selection.basis)) : Json());
   if (selection.tuned) {

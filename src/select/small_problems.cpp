@@ -102,8 +102,30 @@ void add(const ConvProblem& conv, Problems& problems) {
 }
 
 void add(const MatmulProblem& matmul, Problems& problems) {
-  add_products(matmul.dtype(), problems);
+  if (!matmul.is_scaled()) return add_products(matmul.dtype(), problems);
+  // The types and the blocks decide which kernels apply, so they are kept.
+  const auto scales = [](const Scaling& scaling, std::string_view suffix) {
+    if (!scaling.scale) return std::string();
+    return concat(" scale", suffix, "=", name(scaling.scale->dtype), " block", suffix, "=",
+                  scaling.block);
+  };
+  for (const char* sizes : {"m=72 n=136 k=288 amax", "m=40 n=24 k=1088"}) {
+    problems.push_back(parse_problem(
+        concat("matmul bias dtype=", name(matmul.a.dtype), " b=", name(matmul.b.dtype),
+               " output=", name(matmul.output.dtype), " ", sizes, scales(matmul.a_scaling, "_a"),
+               scales(matmul.b_scaling, "_b"))));
+  }
 }
+
+// One kernel serves both of these.
+void add_quantizers(std::string_view op, Problems& problems) {
+  for (const char* fields : {"shape=48x160 block=1x32 scale=e8m0", "shape=37x131 block=1x0"}) {
+    const char* transposed = op == QuantizeProblem::kOp ? " transposed amax" : "";
+    problems.push_back(parse_problem(concat(op, " ", fields, transposed)));
+  }
+}
+void add(const QuantizeProblem& p, Problems& problems) { add_quantizers(p.kOp, problems); }
+void add(const DequantizeProblem& p, Problems& problems) { add_quantizers(p.kOp, problems); }
 
 // One with no edge to its mask, which kernels take a shorter way through, and one with all options.
 void add(const AttentionProblem& p, Problems& problems) {
@@ -113,7 +135,8 @@ void add(const AttentionProblem& p, Problems& problems) {
   const auto line = [&](std::string_view queries, std::string_view keys, std::string_view options) {
     problems.push_back(parse_problem(concat(
         "attention lse dtype=", name(p.dtype()), " direction=", name(p.direction), " q=", queries,
-        "x", width, " kv=", keys, "x", width, " v=", keys, "x", value_width, " ", options)));
+        "x", width, " kv=", keys, "x", width, " v=", keys, "x", value_width, " ", options,
+        is_fp8(p.k.dtype) ? concat(" k_scale v_scale kv_dtype=", name(p.k.dtype)) : "")));
   };
   line("1x17x1", backward ? "1x67x1" : "1x270x1", "");
   line("2x7x2", "2x21x1",

@@ -15,7 +15,9 @@ constexpr bool kOnGpu =
 template <class P, auto Solve>
 Offer on_floats(const Problem& problem, const AnyDevice& any, const Allowance& allowance) {
   const P& p = std::get<P>(problem);
-  if (!is_float(p.dtype())) {
+  constexpr bool kTakesNarrow =
+      std::is_same_v<P, MatmulProblem> || std::is_same_v<P, DequantizeProblem>;
+  if (!is_float(p.dtype()) && !(kTakesNarrow && is_narrow(p.dtype()))) {
     return Offer::refuse(concat("takes f32, f16 and bf16, not ", name(p.dtype())));
   }
   if (std::is_same_v<P, MatmulProblem> && p.direction == Direction::kBackward) {
@@ -55,6 +57,8 @@ constexpr Solver kSolvers[] = {
     solver<AttentionProblem, cpu::fused_attention>("cpu_fused", "fused", kGeneral),
     solver<MergeProblem, cpu::merge_attention>("cpu_merge", "merge", kGeneral),
     solver<AppendProblem, cpu::append_kv>("cpu_append", "append", kGeneral),
+    solver<QuantizeProblem, cpu::quantize>("cpu_quantize", "quantize", kGeneral),
+    solver<DequantizeProblem, cpu::dequantize>("cpu_dequantize", "dequantize", kGeneral),
     solver<ConvProblem, gpu::gemm_conv>("gpu_gemm", "gemm", kSpecialised),
     solver<ConvProblem, gpu::implicit_gemm_conv>("gpu_implicit_gemm", "implicit_gemm", kGeneral),
     solver<ConvProblem, gpu::direct_conv>("gpu_direct", "direct", kSpecialised),
@@ -64,6 +68,8 @@ constexpr Solver kSolvers[] = {
     solver<AttentionProblem, gpu::fused_attention>("gpu_fused", "fused", kGeneral),
     solver<MergeProblem, gpu::merge_attention>("gpu_merge", "merge", kGeneral),
     solver<AppendProblem, gpu::append_kv>("gpu_append", "append", kGeneral),
+    solver<QuantizeProblem, gpu::quantize>("gpu_quantize", "quantize", kGeneral),
+    solver<DequantizeProblem, gpu::dequantize>("gpu_dequantize", "dequantize", kGeneral),
 };
 
 }  // namespace

@@ -71,7 +71,7 @@ std::vector<float> Testbed::sample() const {
     // An odd step does not keep to the same few channels.
     for (Index at = 0; at < tensor->elements(); at += tensor->elements() / kEach | 1) {
       const Index offset = tensor->offset(unravel(at, tensor->sizes)) * size_of(tensor->dtype);
-      values.push_back(read_element(tensor->dtype, data_.buffers()[slot] + offset));
+      values.push_back(read_number(tensor->dtype, data_.buffers()[slot] + offset));
     }
   }
   return values;

@@ -36,13 +36,18 @@ void describe(const ConvProblem& p, Outline& outline) {
 void describe(const MatmulProblem& p, Outline& outline) {
   outline.kind += concat(" inner=", innermost_axis(p.a), ":", innermost_axis(p.b), ":",
                          innermost_axis(p.output));
-  add_sizes(outline, p.output.elements() / max(p.m() * p.n(), 1), p.m(), p.n(), p.k());
+  if (p.is_scaled()) {
+    outline.kind += concat(" ", name(p.b.dtype), " ", name(p.output.dtype), " ", p.a_scaling.block,
+                           " ", p.b_scaling.block);
+  }
+  add_sizes(outline, p.matrices(), p.m(), p.n(), p.k());
 }
 
 void describe(const AttentionProblem& p, Outline& outline) {
   outline.kind += concat(" ", p.width(), ":", p.value_width(), " group=", p.group_heads(),
                          p.causal ? " causal" : "", p.window_left ? " window" : "",
                          p.packed() ? " packed" : "", p.block_table ? " paged" : "");
+  if (p.k.dtype != p.dtype()) outline.kind += concat(" ", name(p.k.dtype));
   add_sizes(outline, p.sequences(), p.heads(), p.typical().queries, p.typical().keys);
 }
 

@@ -11,6 +11,9 @@ target_link_libraries(tilewave_tests PRIVATE tilewave tilewave_internal GTest::g
 target_include_directories(tilewave_tests PRIVATE ..)
 # The time goes into the library and the reference, so the tests themselves compile quickly.
 target_compile_options(tilewave_tests PRIVATE -O0)
+# Some are written as programs for an earlier release were, whose structs had fewer fields.
+set_source_files_properties(api_test.cpp attention_api_test.cpp PROPERTIES
+  COMPILE_OPTIONS -Wno-missing-field-initializers)
 set_target_properties(tilewave_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_test(NAME tilewave_tests COMMAND tilewave_tests --gtest_filter=-*Huge*)
 

@@ -41,14 +41,14 @@ std::byte* Data::address(int slot, const Sizes& index) const {
 float Data::get(int slot, const Sizes& index) const {
   const DType dtype = operands_[slot].tensor->dtype;
   if (is_integer(dtype)) return static_cast<float>(read_integer(dtype, address(slot, index)));
-  return read_element(dtype, address(slot, index));
+  return read_number(dtype, address(slot, index));
 }
 
 void Data::set(int slot, const Sizes& index, float value) {
   const DType dtype = operands_[slot].tensor->dtype;
   if (is_integer(dtype))
     return write_integer(dtype, address(slot, index), static_cast<Index>(value));
-  write_element(dtype, address(slot, index), value);
+  write_number(dtype, address(slot, index), value);
 }
 
 void Data::change(int slot, const std::function<float(const Sizes&, float)>& value) {

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "core/index.h"
+#include "core/dtype.h"
 
 namespace tw::cpu::TW_ISA {
 
@@ -26,6 +26,11 @@ struct TwoHalves {
 
 TW_INLINE Bits zero_extend(Halves x) { return __builtin_convertvector(x, Bits); }
 TW_INLINE Halves truncate(Bits x) { return __builtin_convertvector(x, Halves); }
+
+TW_INLINE Halves sign_extend(const void* bytes) {
+  using Bytes = std::int8_t __attribute__((vector_size(kLanes)));
+  return __builtin_convertvector(read_unaligned<Bytes>(bytes), Halves);
+}
 
 TW_INLINE Vec from_f16(Halves x) {
   const auto parts = __builtin_bit_cast(TwoHalves, x);

@@ -58,8 +58,8 @@ function(add_twins family pattern)
 endfunction()
 
 add_twins(cdna "^gfx9(0a|42|-4)" -D__GFX9__ -D__gfx942__)  # gfx90a has a subset of these kernels.
-add_twins(cdna4 "^gfx9(50|-4)" -D__GFX9__)
+add_twins(cdna4 "^gfx9(50|-4)" -D__GFX9__ -D__gfx950__)
 add_twins(rdna2 ^gfx10 -D__GFX10__)
 add_twins(rdna3 ^gfx11 -D__GFX11__)
 add_twins(rdna4 ^gfx12 -D__GFX12__)
-add_twins(nvidia ^sm_ -D__NVPTX__)
+add_twins(nvidia ^sm_ -D__NVPTX__ -D__CUDA_ARCH__=890)

@@ -34,6 +34,6 @@ void emulator_run_workgroups(Workgroups which);
 const char* emulator_launch(const char* kernel, unsigned workgroups, unsigned threads,
                             const void* arguments);
 
-// Row · 16 + column of the element that a lane holds in a slot of A (0), B (1) or D (2).
+// Row · 32 + column of the element that a lane holds in a slot of A (0), B (1) or D (2).
 unsigned emulator_cell(int instruction, int matrix, unsigned lane, unsigned slot);
 }

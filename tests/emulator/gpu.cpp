@@ -229,7 +229,7 @@ int capture_status(void* stream, int* status) {
 
 int driver_version(int* version) {
   const char* given = std::getenv("EMULATED_GPU_DRIVER");
-  *version = given ? std::stoi(given) : 1;
+  *version = given ? std::stoi(given) : 12040;
   return kSuccess;
 }
 

@@ -28,7 +28,10 @@ enum class Instruction {
   kMfma32Bit,
   kMfmaXf32,
   kMmaSync,
-  kMmaSyncTf32
+  kMmaSyncTf32,
+  kRdna4WmmaFp8,
+  kMfmaFp8,
+  kMmaSyncFp8
 };
 // d += a b. Each array holds the lane's elements in the order of its registers.
 void multiply(Instruction instruction, const float* a, const float* b, float* d);

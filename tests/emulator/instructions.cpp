@@ -78,6 +78,27 @@ constexpr Layout kLayouts[] = {
        return m == kB ? Cell{member + slot * 4, group}
                       : Cell{group + slot / 2 * 8, member * 2 + slot % 2};
      }},
+    {32,
+     16,
+     {8, 8, 8},
+     [](Matrix m, unsigned lane, unsigned slot) {
+       return amd_cell(m, lane, lane / 16 * 8 + slot);
+     }},
+    {64,
+     32,
+     {8, 8, 4},
+     [](Matrix m, unsigned lane, unsigned slot) {
+       return amd_cell(m, lane, lane / 16 * (m == kD ? 4 : 8) + slot);
+     }},
+    {32,
+     32,
+     {16, 8, 4},
+     [](Matrix m, unsigned lane, unsigned slot) {
+       const unsigned group = lane / 4, member = lane % 4, quad = member * 4 + slot % 4;
+       if (m == kA) return Cell{group + slot / 4 % 2 * 8, quad + slot / 8 * 16};
+       return m == kB ? Cell{quad + slot / 4 * 16, group}
+                      : Cell{group + slot / 2 * 8, member * 2 + slot % 2};
+     }},
 };
 
 struct Operands {
@@ -89,12 +110,12 @@ template <size_t Which>
 void run_matrix_instruction(void* const* erased, unsigned lanes) {
   constexpr Layout kLayout = kLayouts[Which];
   static constexpr auto kPlaces = [] {
-    std::array<std::array<std::array<unsigned char, 16>, kMostLanes>, 3> places{};
+    std::array<std::array<std::array<unsigned short, 16>, kMostLanes>, 3> places{};
     for (const Matrix m : {kA, kB, kD}) {
       for (unsigned lane = 0; lane < kLayouts[Which].lanes; ++lane) {
         for (unsigned slot = 0; slot < kLayouts[Which].slots[m]; ++slot) {
           const Cell cell = kLayouts[Which].cell(m, lane, slot);
-          places[m][lane][slot] = cell.row * 16 + cell.column;
+          places[m][lane][slot] = cell.row * (m == kA ? kLayouts[Which].terms : 16) + cell.column;
         }
       }
     }
@@ -102,7 +123,7 @@ void run_matrix_instruction(void* const* erased, unsigned lanes) {
   }();
   if (lanes != kLayout.lanes) return fault("a matrix instruction of another wave size");
 
-  float a[256] = {}, b[256] = {}, d[256] = {};
+  float a[16 * kLayout.terms] = {}, b[16 * kLayout.terms] = {}, d[256] = {};
   const auto of = [&](unsigned lane) -> const Operands& {
     return *static_cast<Operands*>(erased[lane]);
   };
@@ -121,7 +142,8 @@ void run_matrix_instruction(void* const* erased, unsigned lanes) {
   using Row = float __attribute__((vector_size(32), aligned(4), may_alias));
   for (unsigned k = 0; k < kLayout.terms; ++k) {
     for (unsigned i = 0; i < 32; ++i) {
-      reinterpret_cast<Row*>(d)[i] += a[i / 2 * 16 + k] * reinterpret_cast<Row*>(b)[2 * k + i % 2];
+      reinterpret_cast<Row*>(d)[i] +=
+          a[i / 2 * kLayout.terms + k] * reinterpret_cast<Row*>(b)[2 * k + i % 2];
     }
   }
   for (unsigned lane = 0; lane < lanes; ++lane) {
@@ -156,7 +178,8 @@ void multiply(Instruction instruction, const float* a, const float* b, float* d)
   constexpr std::array kRuns = {run_matrix_instruction<0>, run_matrix_instruction<1>,
                                 run_matrix_instruction<2>, run_matrix_instruction<3>,
                                 run_matrix_instruction<4>, run_matrix_instruction<5>,
-                                run_matrix_instruction<6>};
+                                run_matrix_instruction<6>, run_matrix_instruction<7>,
+                                run_matrix_instruction<8>, run_matrix_instruction<9>};
   Operands operands{a, b, d};
   across_wave(kRuns[static_cast<size_t>(instruction)], &operands);
 }
@@ -182,5 +205,5 @@ unsigned uniform(unsigned value) {
 unsigned emulator_cell(int instruction, int matrix, unsigned lane, unsigned slot) {
   const auto [row, column] =
       emulator::kLayouts[instruction].cell(emulator::Matrix(matrix), lane, slot);
-  return row * 16 + column;
+  return row * 32 + column;
 }

@@ -2,6 +2,8 @@
 // NOLINTBEGIN(bugprone-reserved-identifier, performance-no-int-to-ptr): it stands in for builtins.
 #pragma once
 
+#include <initializer_list>
+
 #include "hooks.h"
 
 #ifdef _WIN32
@@ -52,6 +54,19 @@ template <class Value>
 void store_global(Address to, Value value) {
   emulator::access_global(to, sizeof(Value), true);
   *reinterpret_cast<Value*>(to) = value;
+}
+
+// Workgroups run one after another.
+inline void raise_global(Address at, std::uint32_t least) {
+  if (load_global<std::uint32_t>(at) < least) store_global(at, least);
+}
+
+constexpr std::uint32_t kZeroByte = 4;
+inline std::uint32_t pick_bytes(std::uint32_t word, std::uint32_t picks) {
+  std::uint32_t picked = 0;
+  for (int i = 0; i < 32; i += 8)
+    picked |= (std::uint64_t{word} >> (picks >> i & 7) * 8 & 0xff) << i;
+  return picked;
 }
 
 template <class Value>
@@ -114,6 +129,64 @@ Sums __builtin_amdgcn_mfma_f32_16x16x4f32(float a, float b, Sums d, Modifiers...
   return d;
 }
 
+// Written from the formats' definitions, apart from the product's conversions.
+inline float fp8_value(unsigned code, int fraction_bits) {
+  const int top = 0x7f >> fraction_bits, exponent = (code & 0x7f) >> fraction_bits;
+  const int one = 1 << fraction_bits, fraction = code % one;
+#ifdef __gfx942__
+  const int bias = top / 2 + 1;
+  if (code == 0x80) return __builtin_nanf("");
+#else
+  const int bias = top / 2;
+  if (fraction_bits == 2 && (code & 0x7f) == 0x7c)
+    return code < 0x80 ? __builtin_inff() : -__builtin_inff();
+  if (exponent == top && (fraction_bits == 2 || fraction == 7)) return __builtin_nanf("");
+#endif
+  const float size = __builtin_ldexpf(exponent == 0 ? 2 * fraction : one + fraction,
+                                      exponent - bias - fraction_bits);
+  return code < 0x80 ? size : -size;
+}
+
+inline auto __builtin_amdgcn_cvt_pk_f32_fp8(int word, bool high) {
+  using Pair = float __attribute__((ext_vector_type(2)));
+  const unsigned codes = static_cast<unsigned>(word) >> (high ? 16 : 0);
+  return Pair{fp8_value(codes & 0xff, 3), fp8_value(codes >> 8 & 0xff, 3)};
+}
+
+// The kernels give it only values that need no rounding.
+inline auto __builtin_amdgcn_cvt_pkrtz(float low, float high) {
+  using Pair = _Float16 __attribute__((ext_vector_type(2)));
+  return Pair{static_cast<_Float16>(low), static_cast<_Float16>(high)};
+}
+
+template <class A, class B>
+void fp8_instruction(Instruction instruction, const A& a, int a_fraction_bits, const B& b,
+                     int b_fraction_bits, void* d) {
+  static float values[2][256];
+  for (unsigned code = values[0][255] == 0 ? 0 : 256; code < 256; ++code) {
+    for (const int bits : {3, 2}) values[bits - 2][code] = fp8_value(code, bits);
+  }
+  const auto widen = [](const auto& registers, int fraction_bits, float* to) {
+    const auto* codes = reinterpret_cast<const unsigned char*>(&registers);
+    for (unsigned i = 0; i < sizeof registers; ++i) to[i] = values[fraction_bits - 2][codes[i]];
+  };
+  float left[sizeof a], right[sizeof b];
+  widen(a, a_fraction_bits, left);
+  widen(b, b_fraction_bits, right);
+  emulator::multiply(instruction, left, right, static_cast<float*>(d));
+}
+
+#define TW_FP8_BUILTIN(name, instruction, b_fraction_bits)                   \
+  template <class Registers, class Sums, class... Modifiers>                 \
+  Sums name(Registers a, Registers b, Sums d, Modifiers... /*zero*/) {       \
+    fp8_instruction(Instruction::instruction, a, 3, b, b_fraction_bits, &d); \
+    return d;                                                                \
+  }
+TW_FP8_BUILTIN(__builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12, kRdna4WmmaFp8, 3)
+TW_FP8_BUILTIN(__builtin_amdgcn_wmma_f32_16x16x16_fp8_bf8_w32_gfx12, kRdna4WmmaFp8, 2)
+TW_FP8_BUILTIN(__builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8, kMfmaFp8, 3)
+TW_FP8_BUILTIN(__builtin_amdgcn_mfma_f32_16x16x32_fp8_bf8, kMfmaFp8, 2)
+
 // Each lane reads from the other row of sixteen, at the place that its nibble of the selectors
 // names.
 inline std::uint32_t __builtin_amdgcn_permlanex16(std::uint32_t /*old*/, std::uint32_t word,
@@ -125,6 +198,8 @@ inline std::uint32_t __builtin_amdgcn_permlanex16(std::uint32_t /*old*/, std::ui
 
 struct Tf32;
 struct Bf16;
+struct Fp8;
+struct Fp8ByE5m2;
 
 template <class T>
 void mma_sync(float (&d)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[2]) {
@@ -138,7 +213,9 @@ void mma_sync(float (&d)[4], const std::uint32_t (&a)[4], const std::uint32_t (&
                            __builtin_bit_cast(Registers, padded), __builtin_bit_cast(Floats, d));
     __builtin_memcpy(d, &sums, sizeof d);
   };
-  if constexpr (__is_same(T, Tf32)) {
+  if constexpr (__is_same(T, Fp8) || __is_same(T, Fp8ByE5m2)) {
+    fp8_instruction(Instruction::kMmaSyncFp8, a, __is_same(T, Fp8) ? 3 : 2, b, 3, d);
+  } else if constexpr (__is_same(T, Tf32)) {
     run(Instruction::kMmaSyncTf32, Floats{});
   } else if constexpr (__is_same(T, Bf16)) {
     run(Instruction::kMmaSync, Shorts{});

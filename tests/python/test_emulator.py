@@ -25,6 +25,10 @@ INSTRUCTIONS = {
     "cdna2.v_mfma_f32_16x16x4f32": 3,
     "cdna3.v_mfma_f32_16x16x4_f32": 3,
     "cdna3.v_mfma_f32_16x16x8_xf32": 4,
+    "rdna4.v_wmma_f32_16x16x16_fp8_fp8": 7,
+    "rdna4.v_wmma_f32_16x16x16_bf8_bf8": 7,
+    "cdna3.v_mfma_f32_16x16x32_fp8_fp8": 8,
+    "cdna3.v_mfma_f32_16x16x32_bf8_bf8": 8,
 }
 
 
@@ -39,7 +43,7 @@ def test_lane_layouts_are_those_of_amds_calculator(instruction):
             ours = [
                 emulator().cell(INSTRUCTIONS[instruction], number, lane, slot) for slot in slots
             ]
-            assert [divmod(cell, 16) for cell in ours] == cells
+            assert [divmod(cell, 32) for cell in ours] == cells
 
 
 def launch(flaw, workgroups=1, threads=256):

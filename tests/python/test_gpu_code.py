@@ -19,7 +19,7 @@ SPLIT = ("attention", "weight_gradient", "bias_gradient")
 
 
 def operations(kernels):
-    return {re.match(r"tw_(\w+?)_b?f16", kernel)[1] for kernel in kernels}
+    return {re.match(r"tw_(\w+?)_(b?f16|e\dm\d)", kernel)[1] for kernel in kernels}
 
 
 @pytest.mark.parametrize("target", AMD)
@@ -36,6 +36,7 @@ def test_the_heavy_kernels_meet_their_counted_goals(target):
         pytest.skip("the goals are set for clang 22's schedule")
     heavy = report.heavy_kernels(BUILD, target, report.all_kernels(BUILD, target))
     expected = {"matmul", "conv", "attention_gradient", *SPLIT[:2]}
+    expected |= set() if target == "gfx1151" else {"fp8_matmul"}
     assert operations(each.kernel.name for each in heavy) == expected
     assert list(report.loop_misses(heavy)) == []
     split = split_launches(BUILD, target)
@@ -74,6 +75,8 @@ def test_the_declared_way_to_do_tf32_is_the_one_in_the_code(target):
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_ptxas_accepts_the_ptx_and_spills_nothing(architecture, tmp_path):
     for ptx in BUILD.glob("gpu/*.ptx"):
+        if re.search(r"\.target (\w+)", ptx.read_text())[1] > architecture:
+            continue
         command = ["ptxas", f"-arch={architecture}", "-v", ptx, "-o", tmp_path / "cubin"]
         log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         assert set(re.findall(r"(\d+) bytes (?:stack frame|spill stores)", log)) == {"0"}, ptx.name

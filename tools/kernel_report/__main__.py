@@ -9,7 +9,14 @@ import sys
 from pathlib import Path
 
 from .code_object import family_of
-from .report import all_kernels, heavy_kernels, loop_misses, resource_misses, split_misses
+from .report import (
+    all_kernels,
+    conversion_shares,
+    heavy_kernels,
+    loop_misses,
+    resource_misses,
+    split_misses,
+)
 from .traffic import split_launches
 
 BUILD = Path(__file__).resolve().parents[2] / "build/release"
@@ -54,6 +61,11 @@ def report(target: str) -> list[str]:
             f"{traffic.used / traffic.fetched:.0%}",
             traffic.lds_conflicts,
         )
+    print()
+    row("Matrix cycles by conversion", "One operand", "Both")
+    row(*["---"] * 3)
+    for name, shares in conversion_shares(target, kernels).items():
+        row(name.removeprefix("tw_"), *(f"{share:.1%}" for share in shares))
     print()
     row("Split sum", "Workgroups", "Compute units")
     row(*["---"] * 3)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import re
 from collections.abc import Iterator
 
 from .code_object import Family, Instruction
@@ -18,7 +19,9 @@ def is_matrix(instruction: Instruction) -> bool:
 def issue_cycles(instruction: Instruction, family: Family) -> int:
     """As if nothing overlapped, though scalar and memory instructions have ports of their own."""
     if is_matrix(instruction):
-        return family.matrix_cycles
+        # FP8 runs at twice the rate: in half the cycles, or on twice the terms.
+        is_halved = re.search(r"x16_[fb][pf]8", instruction.name)
+        return family.matrix_cycles // 2 if is_halved else family.matrix_cycles
     if instruction.name.startswith(_TAKES_NO_SLOT):
         return 0
     if instruction.name == "s_nop":
@@ -34,17 +37,19 @@ def _successors(code: list[Instruction], at: int) -> Iterator[int]:
         yield at + 1
 
 
-def main_loop(code: list[Instruction], family: Family, with_exp: bool = False) -> list[Instruction]:
+def main_loop(
+    code: list[Instruction], family: Family, needed: str = "", times: int = 0
+) -> list[Instruction]:
     """The cheapest way round all the matrix instructions: a step with no edge and no mask.
 
-    The compiler turns an if-else into two ifs, so a path may skip both. `with_exp` rules that out
-    for a softmax, whose every form has exponentials.
+    The compiler turns an if-else into two ifs, so a path may skip both. To rule that out, the
+    path must pass instructions whose names start with `needed` this many `times`.
     """
     stops = [at for at, instruction in enumerate(code) if is_matrix(instruction)]
-    # A state is an instruction, the stops passed so far, and whether an exponential is still owed.
-    start, end = (stops[-1], 0, with_exp), (stops[-1], len(stops), False)
+    # A state is an instruction, the stops passed so far, and how many needed ones are owed.
+    start, end = (stops[-1], 0, times), (stops[-1], len(stops), 0)
     queue = [(0, start, start)]
-    came_from: dict[tuple[int, int, bool], tuple[int, int, bool]] = {}
+    came_from: dict[tuple[int, int, int], tuple[int, int, int]] = {}
     while end not in came_from:
         cost, state, before = heapq.heappop(queue)
         if state in came_from:
@@ -54,7 +59,8 @@ def main_loop(code: list[Instruction], family: Family, with_exp: bool = False) -
         for to in _successors(code, at):
             is_next_stop = passed < len(stops) and to == stops[passed]
             if is_next_stop or not is_matrix(code[to]):
-                after = (to, passed + is_next_stop, owed and not code[to].name.startswith("v_exp"))
+                pays = owed > 0 and code[to].name.startswith(needed)
+                after = (to, passed + is_next_stop, owed - pays)
                 heapq.heappush(queue, (cost + issue_cycles(code[to], family), after, state))
     path = [end]
     while came_from[path[-1]] != start:

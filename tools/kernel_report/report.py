@@ -13,7 +13,9 @@ from .main_loop import is_matrix, main_loop, matrix_share, prefetches
 from .traffic import LARGE, Launch, launches
 
 # The kernels that carry most of the work.
-_HEAVY = re.compile(r"tw_\w+_b?f16_(128_along_[a-z]+_along_[a-z]+|\d+_resident)")
+_HEAVY = re.compile(r"tw_\w+_b?f16_(128_along_[a-z]+_along_[a-z]+|\d+_resident)|tw_fp8_matmul_\w+")
+_WIDENING = re.compile(r"tw_scaled_matmul_b?f16_128")
+_PAIRS = 16  # That a thread widens in a step, of each operand.
 _LEAST_BYTES_USED = 0.9
 
 
@@ -44,11 +46,26 @@ def heavy_kernels(build: Path, target: str, kernels: list[Kernel]) -> list[Heavy
         k for k in kernels if _HEAVY.fullmatch(k.name) and any(map(is_matrix, k.instructions))
     ]
     traffic = launches(build, target, LARGE)
-    loops = [main_loop(k.instructions, family, with_exp="attention" in k.name) for k in chosen]
+    loops = [main_loop(k.instructions, family, "v_exp", int("attention" in k.name)) for k in chosen]
     return [
         HeavyKernel(kernel, matrix_share(loop, family), prefetches(loop), traffic[kernel.name])
         for kernel, loop in zip(chosen, loops, strict=True)
     ]
+
+
+def conversion_shares(target: str, kernels: list[Kernel]) -> dict[str, list[float]]:
+    """The matrix instructions' share in a step that widens one operand from E4M3, and both."""
+    family = family_of(target)
+    # What only OCP's E4M3 needs, once for each pair of values.
+    mark = "v_cvt_pk_f32_fp8" if target.startswith(("gfx12", "gfx950")) else "v_xor"
+    return {
+        kernel.name: [
+            matrix_share(main_loop(kernel.instructions, family, mark, operands * _PAIRS), family)
+            for operands in (1, 2)
+        ]
+        for kernel in kernels
+        if _WIDENING.fullmatch(kernel.name) and any(map(is_matrix, kernel.instructions))
+    }
 
 
 def resource_misses(target: str, kernels: list[Kernel]) -> Iterator[str]:

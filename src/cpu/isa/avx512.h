@@ -22,6 +22,10 @@ TW_INLINE Bits zero_extend(Halves x) {
   return __builtin_bit_cast(Bits, _mm512_maskz_cvtepu16_epi32(kAllLanes, x));
 }
 
+TW_INLINE Halves sign_extend(const void* bytes) {
+  return _mm256_cvtepi8_epi16(_mm_loadu_si128(static_cast<const __m128i_u*>(bytes)));
+}
+
 TW_INLINE Halves truncate(Bits x) {
   return _mm512_maskz_cvtepi32_epi16(kAllLanes, __builtin_bit_cast(__m512i, x));
 }

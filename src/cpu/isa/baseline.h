@@ -16,6 +16,11 @@ using Halves = std::uint16_t __attribute__((vector_size(8)));
 TW_INLINE Bits zero_extend(Halves x) { return __builtin_convertvector(x, Bits); }
 TW_INLINE Halves truncate(Bits x) { return __builtin_convertvector(x, Halves); }
 
+TW_INLINE Halves sign_extend(const void* bytes) {
+  using Bytes = std::int8_t __attribute__((vector_size(kLanes)));
+  return __builtin_convertvector(read_unaligned<Bytes>(bytes), Halves);
+}
+
 TW_INLINE Vec from_f16(Halves x) {
   const Bits half = zero_extend(x), magnitude = half & 0x7fffU;
   const Bits rebiased = (magnitude << 13) + (112U << 23);

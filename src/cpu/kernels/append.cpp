@@ -26,7 +26,7 @@ void load_angles(const AppendCall& call, Index position, AppendBuffers& buffers)
   }
 }
 
-void move_row(const Destination& from, const Destination& to, Index width, Index pairs, Index gap,
+void move_row(const Destination& from, const Result& to, Index width, Index pairs, Index gap,
               AppendBuffers& buffers) {
   float* x = buffers.given + kMaxHeadWidth / 2;
   pack<Floats>(from.source(), 1, width, {x, 0, 1});
@@ -39,7 +39,7 @@ void move_row(const Destination& from, const Destination& to, Index width, Index
     }
     store(buffers.rotated + d, y);
   }
-  unpack(buffers.rotated, 0, 1, width, {to});
+  unpack(buffers.rotated, 0, 1, width, to);
 }
 
 }  // namespace
@@ -55,15 +55,18 @@ void append(const RowsTask<AppendCall>& task, std::byte* scratch) {
     const KeyPlace cached = call.sequences.find_key<HostMemory>(sequence, sequence.keys + token);
     if (pairs > 0) load_angles(call, sequence.keys + token, buffers);
     const auto move = [&](const Heads& from, const Heads& to, KeyPlace place, Index heads,
-                          Index rotated) {
+                          Index rotated, const Heads& scales) {
       for (Index head = 0; head < heads; ++head) {
-        move_row(matrix_at(from, given.sequence, head, given.row),
-                 matrix_at(to, place.sequence, head, place.row), from.width, rotated, gap, buffers);
+        Rescaling rescaling{inverse_scale(head_scale(scales, head))};
+        const Result result{.output = matrix_at(to, place.sequence, head, place.row),
+                            .rescaling = is_fp8(to.dtype) ? &rescaling : nullptr};
+        move_row(matrix_at(from, given.sequence, head, given.row), result, from.width, rotated, gap,
+                 buffers);
       }
     };
-    move(call.k, call.k_pages, cached, call.kv_heads, pairs);
-    move(call.v, call.v_pages, cached, call.kv_heads, 0);
-    move(call.q, call.rotated_q, given, call.heads, pairs);
+    move(call.k, call.k_pages, cached, call.kv_heads, pairs, call.k_scale);
+    move(call.v, call.v_pages, cached, call.kv_heads, 0, call.v_scale);
+    move(call.q, call.rotated_q, given, call.heads, pairs, {});
   }
 }
 

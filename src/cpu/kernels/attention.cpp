@@ -235,7 +235,7 @@ class Attention {
         Strip{q_strip(row)});
 
     float* scores = buffers_.scores + key * kTileColumns;
-    const float scale = call_.scale;
+    const float scale = scale_;
     Vec highest[Vectors];
     unroll<Vectors>([&](auto j) TW_INLINE_LAMBDA { highest[j] = peak[j]; });
     tile.for_each([&](Index i, Index j, Vec dot) TW_INLINE_LAMBDA {
@@ -314,7 +314,7 @@ class Attention {
                                                     row + lane, first + n);
           const Vec kept = key == keys.begin ? rescale[lane / kLanes] : splat(1);
           for (Index d = 0; d < value_width_; ++d) {
-            const Vec term = s == -kInfinity ? Vec{} : weight * read_element(v.dtype, v.at(n, d));
+            const Vec term = s == -kInfinity ? Vec{} : weight * read_number(v.dtype, v.at(n, d));
             float* output = output_strip(row) + d * kTileColumns + lane;
             store(output, load(output) * kept + term);
           }
@@ -326,7 +326,8 @@ class Attention {
   void finish(Index row) {
     float* sums = output_strip(row);
     for (Index lane = 0; lane < strip(row).size(); lane += kLanes) {
-      const Vec scale = buffers_.softmax.output_scale(call_, row + lane);
+      const Vec scale =
+          buffers_.softmax.output_scale(call_, row + lane) * head_scale(call_.v_scale, kv_head_);
       for (Index at = lane; at < value_width_ * kTileColumns; at += kTileColumns) {
         store(sums + at, load(sums + at) * scale);
       }
@@ -341,6 +342,7 @@ class Attention {
   AttentionBuffers& buffers_;
   Visibility visibility_;
   Index rows_, kv_head_, value_width_, q_words_, key_step_, value_step_;
+  float scale_ = call_.scale * head_scale(call_.k_scale, kv_head_);
 
   Interval block_;  // Of keys.
   bool values_checked_ = false, values_finite_ = false;

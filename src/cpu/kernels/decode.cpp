@@ -2,6 +2,7 @@
 //
 // Keys and values are read where they lie, once, for all heads together, which is their order in
 // memory. So here a head's width lies across the lanes of both products.
+#include "cpu/kernels/codes.h"
 #include "cpu/kernels/entry_points.h"
 #include "cpu/kernels/online_softmax.h"
 #include "cpu/kernels/prefetch.h"
@@ -19,6 +20,7 @@ struct DecodeBuffers {
   OnlineSoftmax<kDecodeRows> softmax;
   alignas(kLineBytes) float scores[(kMaxKeys + kTileVectors) * kStep];
   alignas(kLineBytes) float weights[kMaxKeys * kStep], bias[kMaxKeys * kStep], rescale[kDecodeRows];
+  alignas(kLineBytes) float scales[kDecodeRows];                // Of each row's scores.
   alignas(kLineBytes) Vec products[kTileVectors][kDecodeRows];  // Each sums to a score.
   alignas(kLineBytes) float q[kDecodeRowWords], outputs[kDecodeRowWords];
 };
@@ -43,11 +45,22 @@ struct RowVectors {
   TW_INLINE Index words() const { return count * kLanes; }
 };
 
+// A reader, as in codes.h, for a cache of a float type.
 template <DType T>
+struct FloatReader {
+  static constexpr float kGain = 1;
+  static constexpr Index kBytes = size_of(T);
+  TW_INLINE static Vec vector(const std::byte* run, Index i) {
+    return load_elements<T>(run + i * kBytes);
+  }
+};
+
+template <class Reader>
 class Decode {
  public:
-  Decode(const AttentionTask& task, DecodeBuffers& buffers)
-      : task_(task),
+  Decode(const AttentionTask& task, DecodeBuffers& buffers, Reader reader = {})
+      : reader_(reader),
+        task_(task),
         call_(task.call),
         buffers_(buffers),
         visibility_(call_.visibility(task.sequence)),
@@ -60,7 +73,7 @@ class Decode {
 
   void run() {
     load_queries();
-    const Index key_bytes = kv_heads_ * max(key_.width, value_.width) * size_of(T);
+    const Index key_bytes = kv_heads_ * max(key_.width, value_.width) * Reader::kBytes;
     const Index block = clamp(kBlockBytes / key_bytes / kMinKeys * kMinKeys, kMinKeys, kMaxKeys);
     for (const Zone zone : {Zone::kSinks, Zone::kWindow}) {
       const Interval all = task_.keys(zone);
@@ -77,6 +90,11 @@ class Decode {
     for_each_part(tensor, task_.heads, task_.queries, {0, rows_}, body);
   }
 
+  float gain(const Heads& scales, Index row) const {
+    if (!scales.data) return Reader::kGain;
+    return head_scale(scales, first_kv_head_ + row / group_rows_) * Reader::kGain;
+  }
+
   // Where two vectors overlap, the second has zeros.
   void load_queries() {
     buffers_.lanes.start(call_, task_.sequence, task_.heads, task_.queries);
@@ -85,6 +103,9 @@ class Decode {
                 step = key_.words();
     __builtin_memset(buffers_.q, 0, 4 * rows_ * step);
     __builtin_memset(buffers_.outputs, 0, 4 * rows_ * value_.words());
+    for (Index row = 0; row < round_up(rows_, kLanes); ++row) {
+      buffers_.scales[row] = row < rows_ ? call_.scale * gain(call_.k_scale, row) : 0;
+    }
     for (auto& products : buffers_.products) {
       for (Index row = rows_; row % kLanes != 0; ++row) products[row] = Vec{};
     }
@@ -119,7 +140,7 @@ class Decode {
                     const Index outer = by_key ? tensor.row_stride : tensor.head_stride;
                     const Index inner = by_key ? tensor.head_stride : tensor.row_stride;
                     for (Index i = 0; i < (by_key ? count : kv_heads_); ++i) {
-                      queue.add(Source{first + i * outer, T, inner, size_of(T)},
+                      queue.add(Source{first + i * outer, tensor.dtype, inner, Reader::kBytes},
                                 by_key ? kv_heads_ : count, tensor.width);
                     }
                   });
@@ -190,14 +211,14 @@ class Decode {
           [&](Index i, Index n)
               TW_INLINE_LAMBDA { return load(q + i * vectors.words() + n * kLanes); },
           [&](Index n, Index j)
-              TW_INLINE_LAMBDA { return load_elements<T>(k[j] + vectors.start(n) * size_of(T)); });
+              TW_INLINE_LAMBDA { return reader_.vector(k[j], vectors.start(n)); });
       tile.for_each([&](Index i, Index j, Vec sum)
                         TW_INLINE_LAMBDA { buffers_.products[j][row + i] = sum; });
     });
     for (Index j = 0; j < kTileVectors; ++j) {
       for (Index row = 0; row < rows_; row += kLanes) {
         store(buffers_.scores + (key + j) * kStep + row,
-              sum_each(buffers_.products[j] + row) * call_.scale);
+              sum_each(buffers_.products[j] + row) * load(buffers_.scales + row));
       }
     }
   }
@@ -230,7 +251,7 @@ class Decode {
   [[gnu::noinline]] void add_values(Index head, Index row, Index vector, Index keys, bool plain) {
     Index columns[kTileVectors];
     unroll<kTileVectors>([&](auto j) TW_INLINE_LAMBDA {
-      columns[j] = head * call_.v.head_stride + value_.start(vector + j) * size_of(T);
+      columns[j] = head * call_.v.head_stride + value_.start(vector + j) * Reader::kBytes;
     });
     const float* weights = buffers_.weights + row;
     Tile<Floats, Rows, kTileVectors> tile;
@@ -238,7 +259,7 @@ class Decode {
         tile, keys,
         [&](Index i, Index key) TW_INLINE_LAMBDA { return splat(weights[key * kStep + i]); },
         [&](Index key, Index j)
-            TW_INLINE_LAMBDA { return load_elements<T>(key_rows_[key] + columns[j]); });
+            TW_INLINE_LAMBDA { return reader_.vector(key_rows_[key] + columns[j], 0); });
     Vec sums[Rows][kTileVectors], zero{};  // Anything finite times zero is zero.
     tile.for_each([&](Index i, Index j, Vec sum) TW_INLINE_LAMBDA {
       sums[i][j] = sum;
@@ -259,7 +280,7 @@ class Decode {
     Vec sum{};
     for (Index key = 0; key < keys; ++key) {
       if (buffers_.scores[key * kStep + row] == -kInfinity) continue;
-      sum += buffers_.weights[key * kStep + row] * load_elements<T>(key_rows_[key] + column);
+      sum += buffers_.weights[key * kStep + row] * reader_.vector(key_rows_[key] + column, 0);
     }
     return sum;
   }
@@ -267,7 +288,9 @@ class Decode {
   void finish() {
     const Index step = value_.words();
     for (Index row = 0; row < rows_; ++row) {
-      const float scale = buffers_.softmax.output_scale(call_, row / kLanes * kLanes)[row % kLanes];
+      const float scale =
+          buffers_.softmax.output_scale(call_, row / kLanes * kLanes)[row % kLanes] *
+          gain(call_.v_scale, row);
       float* sums = buffers_.outputs + row * step;
       for (Index n = 0; n < value_.count; ++n)
         store(sums + value_.start(n), load(sums + n * kLanes) * scale);
@@ -280,6 +303,7 @@ class Decode {
 
   static constexpr Index kVectorsApart = 4;  // A tile's terms between two shares of prefetches.
 
+  Reader reader_;
   const AttentionTask& task_;
   const AttentionCall& call_;
   DecodeBuffers& buffers_;
@@ -292,8 +316,11 @@ class Decode {
 }  // namespace
 
 void decode(const AttentionTask& task, std::byte* scratch) {
-  with_dtype(task.call.k.dtype,
-             [&](auto dtype) { Decode<dtype>(task, buffers_in<DecodeBuffers>(scratch)).run(); });
+  auto& buffers = buffers_in<DecodeBuffers>(scratch);
+  const DType cached = task.call.k.dtype;
+  if (cached == DType::kE4m3) return Decode<E4m3Codes>(task, buffers).run();
+  if (is_fp8(cached)) return Decode<Fp8Codes>(task, buffers, {format_of(cached)}).run();
+  with_dtype(cached, [&](auto dtype) { Decode<FloatReader<dtype>>(task, buffers).run(); });
 }
 
 }  // namespace tw::cpu::TW_ISA

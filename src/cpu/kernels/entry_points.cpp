@@ -29,6 +29,9 @@ constinit const Kernels kKernels = {
     .merge = merge,
     .merge_gradient = merge_gradient,
     .append = append,
+    .measure = measure,
+    .quantize = quantize,
+    .dequantize = dequantize,
 };
 
 }  // namespace tw::cpu::TW_ISA

@@ -24,6 +24,9 @@ void row_sum(const RowSumTask& task, std::byte* scratch);
 void merge(const RowsTask<MergeCall>& task, std::byte* scratch);
 void merge_gradient(const RowsTask<MergeCall>& task, std::byte* scratch);
 void append(const RowsTask<AppendCall>& task, std::byte* scratch);
+void measure(const QuantizeTask& task, std::byte* scratch);
+void quantize(const QuantizeTask& task, std::byte* scratch);
+void dequantize(const QuantizeTask& task, std::byte* scratch);
 
 extern const Kernels kKernels;
 

@@ -1,7 +1,8 @@
 // Products with few rows. Each element of b is used only a few times, so packing it would cost as
 // much as the arithmetic. These kernels read b where it lies, in memory order, and pack only a.
+#include "cpu/kernels/codes.h"
 #include "cpu/kernels/entry_points.h"
-#include "cpu/kernels/pack.h"
+#include "cpu/kernels/factor.h"
 #include "cpu/kernels/prefetch.h"
 
 namespace tw::cpu::TW_ISA {
@@ -9,6 +10,8 @@ namespace {
 
 constexpr Index kPackedWords = Index{1} << 16;  // Of a; it stays in the L2 cache.
 constexpr Index kChunkWords = 256;
+constexpr Index kDotTerms = kPackedWords / kMaxDotRows / 2, kDotStep = padded_step(kDotTerms);
+constexpr int kMaxDotColumns = 4;
 
 struct FewRowsBuffers {
   alignas(kLineBytes) float a[kPackedWords];
@@ -26,28 +29,95 @@ TW_INLINE void for_each_depth_block(Index depth, Index block, const Body& body) 
   } while (first < depth);
 }
 
-// The lanes run along the sum: each tile holds the dot products of Rows rows and Columns columns.
-template <DType T, int Rows, int Columns>
-[[gnu::noinline]] void dot_tile(const float* a, Index a_step, const Source b, Index terms,
-                                float* sums, bool add) {
-  constexpr Index kVectorBytes = kLanes * size_of(T), kAhead = 512;
-  const Index vectors = terms / kLanes;
-  Tile<Floats, Rows, Columns> tile;
-  tile.accumulate(
-      0, vectors,
-      [&](Index i, Index k) TW_INLINE_LAMBDA { return load(a + i * a_step + k * kLanes); },
-      [&](Index k, Index j) TW_INLINE_LAMBDA {
-        const std::byte* from = b.at(0, j) + k * kVectorBytes;
-        prefetch(from, kAhead);
-        return load_elements<T>(from);
-      });
-  tile.for_each([&](Index i, Index j, Vec lanes) TW_INLINE_LAMBDA {
-    float sum = sum_lanes(lanes);
-    for (Index k = vectors * kLanes; k < terms; ++k) {
-      sum += a[i * a_step + k] * load_element<T>(b.at(k, j));
+// Some terms of a few of b's columns, for a dot tile.
+template <DType T>
+struct FloatColumns {
+  static constexpr Index kVectors = 1;  // That are read together.
+  Source b;
+
+  TW_INLINE void select(const Factor& factor, Interval columns, Interval terms) {
+    b = factor.from(columns.begin, terms.begin);
+  }
+  TW_INLINE Vec vector(Index j, Index k, Index /*which*/) const {
+    const std::byte* from = b.at(j, 0) + k * size_of(T);
+    prefetch(from, 512);
+    return load_elements<T>(from);
+  }
+  TW_INLINE float element(Index j, Index k) const { return load_element<T>(b.at(j, k)); }
+};
+
+template <class Codes>
+struct NarrowColumns {
+  static constexpr Index kVectors = 2;
+  Codes codes;
+  Source b{};
+  int block_bits = 0;
+  float gains[kMaxDotColumns][kDotTerms / kLeastDotBlock];  // Each block's scale, times kGain.
+
+  explicit NarrowColumns(Codes reader) : codes(reader) {}
+
+  TW_INLINE void select(const Factor& factor, Interval columns, Interval terms) {
+    const Scales& scales = *factor.scales;
+    b = factor.from(columns.begin, terms.begin);
+    block_bits = __builtin_ctzll(scales.block_terms);
+    for (Index j = 0; j < columns.size(); ++j) {
+      const Index block_row = (scales.first_row + columns.begin + j) / scales.block_rows;
+      read_scales(scales, block_row, blocks_of(scales, terms), Codes::kGain, gains[j]);
     }
-    float& total = sums[i * kBlockColumns + j];
-    total = add ? total + sum : sum;
+  }
+  TW_INLINE Vec vector(Index j, Index k, Index half) const {
+    constexpr int kPackingBits = std::is_same_v<Codes, E2m1Codes> ? 1 : 0;
+    if (half == 0) prefetch(b.at(j, 0) + (k >> kPackingBits), kMaxDotColumns * b.row_stride);
+    const Index in_block = 2 * kLanes <= kLeastDotBlock ? k : k + half * kLanes;
+    return of_pair(codes, b.at(j, 0), k, half) * gains[j][in_block >> block_bits];
+  }
+  TW_INLINE float element(Index j, Index k) const {
+    return read_number(b.dtype, b.at(j, k >> packing_bits(b.dtype)), k) *
+           (gains[j][k >> block_bits] / Codes::kGain);
+  }
+};
+
+// The lanes run along the sum: each tile holds the dot products of Rows rows and Columns columns.
+template <int Rows, int Columns, class B>
+[[gnu::noinline]] void dot_tile(const float* a, const B& b, Index terms, float* sums, bool add) {
+  constexpr Index kStep = B::kVectors * kLanes;
+  const Index in_vectors = terms / kStep * kStep;
+  Tile<Floats, Rows, Columns> tile;
+#pragma GCC unroll 2
+  for (Index k = 0; k < in_vectors; k += kStep) {
+    tile.accumulate(
+        0, B::kVectors,
+        [&](Index i, Index v) TW_INLINE_LAMBDA { return load(a + i * kDotStep + k + v * kLanes); },
+        [&](Index v, Index j) TW_INLINE_LAMBDA { return b.vector(j, k, v); });
+  }
+  float totals[Rows][Columns];
+  tile.for_each([&](Index i, Index j, Vec lanes)
+                    TW_INLINE_LAMBDA { totals[i][j] = sum_lanes(lanes); });
+  for (Index j = 0; j < Columns; ++j) {
+    for (Index k = in_vectors; k < terms; ++k) {
+      const float element = b.element(j, k);
+      for (Index i = 0; i < Rows; ++i) totals[i][j] += a[i * kDotStep + k] * element;
+    }
+    for (Index i = 0; i < Rows; ++i) {
+      float& total = sums[i * kBlockColumns + j];
+      total = add ? total + totals[i][j] : totals[i][j];
+    }
+  }
+}
+
+template <class B>
+void dot_all_columns(B& b, const MatmulTask& task, Interval terms, FewRowsBuffers& buffers) {
+  with_constant<kMaxDotRows>(task.rows, [&](auto rows) {
+    constexpr int kColumns = rows < 3 ? kMaxDotColumns : 3;  // What fits in sixteen registers.
+    const auto tile = [&](Index column, auto columns) {
+      b.select(Factor::right(task), {column, column + columns}, terms);
+      dot_tile<rows, columns>(buffers.a, b, terms.size(), buffers.sums + column, terms.begin > 0);
+    };
+    Index column = 0;
+    for (; column + kColumns <= task.columns; column += kColumns) {
+      tile(column, Constant<kColumns>{});
+    }
+    for (; column < task.columns; ++column) tile(column, Constant<1>{});
   });
 }
 
@@ -82,6 +152,7 @@ template <class Format, int Columns, int Vectors>
 template <class Format>
 void stream_columns_as(const MatmulTask& task, FewRowsBuffers& buffers) {
   constexpr Index kChunk = kChunkWords * Format::kTerms;
+  const Factor right = Factor::right(task);
   const Index step = round_up(task.rows, kLanes);
   const Index block = kPackedWords / round_up(task.rows, kTileColumns) / kChunkWords * kChunk;
   // Anything but aligned fp32 is first converted, a chunk at a time.
@@ -92,16 +163,20 @@ void stream_columns_as(const MatmulTask& task, FewRowsBuffers& buffers) {
   for_each_depth_block(task.depth, block, [&](Index first_term, Index terms) {
     const Index words = words_for<Format>(terms), strip_words = words * kTileColumns;
     clear_spare_lanes(buffers.a, task.rows, words, strip_words);
-    pack_strips<Format>(task.a.from(0, first_term), task.rows, terms, buffers.a, strip_words);
+    pack_strips<Format>(Factor::left(task), {0, task.rows}, {first_term, first_term + terms},
+                        buffers.a, strip_words);
 
     for_each_row_tile(task.columns, [&](Index column, auto columns) {
       for_each_depth_block(terms, kChunk, [&](Index term, Index chunk) {
-        const Source b = task.b.from(first_term + term, column);
+        const Interval some = Interval{0, chunk}.shifted(first_term + term);
+        const Source b = right.from(column, some.begin).transposed();
         const float* from = in_place ? reinterpret_cast<const float*>(b.data) : buffers.staged;
-        if (!in_place)
-          pack<Format>(b.transposed(), columns, chunk, {buffers.staged, column_step, 1});
-        const Index ahead = term + chunk < terms ? chunk * b.row_stride
-                                                 : columns * b.column_stride - term * b.row_stride;
+        if (!in_place) {
+          pack<Format>(right, {column, column + columns}, some, buffers.staged, column_step);
+        }
+        const Index ahead = term + chunk < terms
+                                ? right.stored(chunk) * b.row_stride
+                                : columns * b.column_stride - right.stored(term) * b.row_stride;
         for (Index row = 0; row < task.rows; row += kTileColumns) {
           const Strip a{buffers.a + row * words + term / Format::kTerms * kTileColumns};
           with_strip_vectors(task.rows - row, [&](auto vectors) {
@@ -145,30 +220,22 @@ template <DType T, int Rows>
 }  // namespace
 
 void dot_columns(const MatmulTask& task, std::byte* scratch) {
-  constexpr Index kBlock = kPackedWords / kMaxDotRows / 2, kStep = padded_step(kBlock);
   auto& buffers = buffers_in<FewRowsBuffers>(scratch);
-  for_each_depth_block(task.depth, kBlock, [&](Index first_term, Index terms) {
-    pack<Floats>(task.a.from(0, first_term), task.rows, terms, {buffers.a, kStep, 1});
-    with_dtype(task.b.dtype, [&](auto dtype) {
-      with_constant<kMaxDotRows>(task.rows, [&](auto rows) {
-        constexpr int kColumns = rows < 3 ? 4 : 3;  // What fits in sixteen registers.
-        const auto tile = [&](Index column, auto columns) {
-          dot_tile<dtype, rows, columns>(buffers.a, kStep, task.b.from(first_term, column), terms,
-                                         buffers.sums + column, first_term > 0);
-        };
-        Index column = 0;
-        for (; column + kColumns <= task.columns; column += kColumns) {
-          tile(column, Constant<kColumns>{});
-        }
-        for (; column < task.columns; ++column) tile(column, Constant<1>{});
-      });
-    });
+  for_each_depth_block(task.depth, kDotTerms, [&](Index first_term, Index count) {
+    const Interval terms{first_term, first_term + count};
+    pack<Floats>(Factor::left(task), {0, task.rows}, terms, buffers.a, kDotStep);
+    const auto multiply = [&](auto&& b) { dot_all_columns(b, task, terms, buffers); };
+    if (task.b_scales) {
+      with_codes(task.b.dtype, [&](auto codes) { multiply(NarrowColumns(codes)); });
+    } else {
+      with_dtype(task.b.dtype, [&](auto dtype) { multiply(FloatColumns<dtype>{}); });
+    }
   });
   unpack(buffers.sums, kBlockColumns, task.rows, task.columns, task.result);
 }
 
 void stream_columns(const MatmulTask& task, std::byte* scratch) {
-  with_format(task.b.dtype, [&]<class Format>(Format) {
+  with_format(Factor::right(task).dtype(), [&]<class Format>(Format) {
     stream_columns_as<Format>(task, buffers_in<FewRowsBuffers>(scratch));
   });
 }

@@ -1,6 +1,7 @@
 // The general matrix product: both operands are packed, so any strides will do.
 #include "cpu/kernels/block_product.h"
 #include "cpu/kernels/entry_points.h"
+#include "cpu/kernels/factor.h"
 
 namespace tw::cpu::TW_ISA {
 namespace {
@@ -25,23 +26,26 @@ class MatmulOperands {
   Index load_patch(Index block) {
     first_term_ = block * block_terms_;
     terms_ = terms(block);
-    pack<Format>(task_.a.from(0, first_term_), task_.rows, terms_, {buffers_.patch, row_step_, 1});
+    pack<Format>(a_, {0, task_.rows}, {first_term_, first_term_ + terms_}, buffers_.patch,
+                 row_step_);
     return words_for<Format>(terms_);
   }
 
   void load_panel(Index column, Index columns, Index strip_words) {
-    pack_strips<Format>(task_.b.from(first_term_, column).transposed(), columns, terms_,
+    pack_strips<Format>(b_, {column, column + columns}, {first_term_, first_term_ + terms_},
                         buffers_.panel, strip_words);
   }
 
   void queue_patch(Index block) {
     if (block == depth_blocks()) return;
-    buffers_.next_operands.add(task_.a.from(0, block * block_terms_), task_.rows, terms(block));
+    buffers_.next_operands.add(a_.from(0, block * block_terms_), task_.rows,
+                               a_.stored(terms(block)));
   }
 
   void queue_panel(Index block, Index column, Index columns) {
     if (block == depth_blocks()) return;
-    buffers_.next_operands.add(task_.b.from(block * block_terms_, column), terms(block), columns);
+    buffers_.next_operands.add(b_.from(column, block * block_terms_).transposed(),
+                               b_.stored(terms(block)), columns);
   }
 
   template <class Body>
@@ -54,6 +58,7 @@ class MatmulOperands {
 
   const MatmulTask& task_;
   BlockBuffers& buffers_;
+  Factor a_ = Factor::left(task_), b_ = Factor::right(task_);
   Index block_terms_, row_step_;
   Index first_term_ = 0, terms_ = 0;
 };
@@ -62,7 +67,7 @@ class MatmulOperands {
 
 void matmul(const MatmulTask& task, std::byte* scratch) {
   auto& buffers = buffers_in<BlockBuffers>(scratch);
-  with_format(task.a.dtype, [&]<class Format>(Format) {
+  with_format(Factor::left(task).dtype(), [&]<class Format>(Format) {
     MatmulOperands<Format> operands(task, buffers);
     block_product<Format>(operands, buffers, task.rows, task.columns, operands.depth_blocks());
   });

@@ -1,6 +1,7 @@
 #include "cpu/kernels/pack.h"
 
 #include "cpu/kernels/activation.h"
+#include "cpu/kernels/codes.h"
 #include "cpu/kernels/copy.h"
 
 namespace tw::cpu::TW_ISA {
@@ -23,8 +24,7 @@ struct MaskView {
     return *matrix.at(i, j) == std::byte{0} ? -kInfinity : 0;
   }
   TW_INLINE Vec get_across(Index i, Index j) const {
-    using Bytes = std::int8_t __attribute__((vector_size(kLanes)));
-    const Bytes hidden = read_unaligned<Bytes>(matrix.at(i, j)) == 0;
+    const auto hidden = read_unaligned<Bytes>(matrix.at(i, j)) == 0;
     return as_floats(__builtin_convertvector(hidden, Bits) & float_bits(-kInfinity));
   }
   TW_INLINE Vec get_down(Index i, Index j) const { return get_across(i, j); }
@@ -79,6 +79,28 @@ void write(const Sums<Biased>& sums, Index rows, Index columns, const Destinatio
 // A block is small enough for buffers on the stack.
 constexpr Index kEpilogueSide = 64;
 
+// Leaves codes, if the output is FP8.
+void rescale(float* values, Index width, Index rows, Index columns, const Result& result) {
+  const NarrowFormat format = format_of(result.output.dtype);
+  const bool narrows = is_fp8(result.output.dtype);
+  Rescaling& rescaling = *result.rescaling;
+  Peaks peaks = raised(Peaks{}, splat(from_bits(rescaling.peak)));
+  for (Index j = 0; j < columns; j += kLanes) {
+    const auto exists = lane_numbers() < static_cast<float>(columns - j);
+    for (Index i = 0; i < rows; ++i) {
+      float* at = values + i * width + j;
+      peaks = raised(peaks, exists ? load(at) : Vec{});
+      const Vec scaled = load(at) * rescaling.factor;
+      store(at, narrows ? as_floats(format.narrow<Bits>(scaled)) : scaled);
+    }
+  }
+  rescaling.peak = highest(peaks);
+}
+
+bool only_adds_bias(const Result& result) {
+  return !result.addend.data && result.activation == Activation::kNone && !result.rescaling;
+}
+
 // The whole addend is read before any output is written, since they may be the same memory.
 void unpack_block(const float* sums, Index step, Index rows, Index columns, const Result& result) {
   static constexpr float kZeros[kEpilogueSide] = {};
@@ -91,7 +113,7 @@ void unpack_block(const float* sums, Index step, Index rows, Index columns, cons
     pack<Floats>(result.bias, 1, columns, {bias, 0, 1});
     from.column_bias = bias;
   }
-  if (!result.addend.data && result.activation == Activation::kNone) {
+  if (only_adds_bias(result)) {
     return write(from, rows, columns, result.output);
   }
 
@@ -105,6 +127,9 @@ void unpack_block(const float* sums, Index step, Index rows, Index columns, cons
       store(at, activate(result.activation, from.get_across(i, j) + load(at)));
     }
   }
+  if (result.rescaling) rescale(finished, width, rows, columns, result);
+  if (is_fp8(result.output.dtype))
+    return write_codes(finished, width, rows, columns, result.output);
   write(Sums<false>{finished, width, nullptr, nullptr}, rows, columns, result.output);
 }
 
@@ -126,6 +151,10 @@ void pack(const Source& from, Index rows, Index terms, const Words& to) {
     for (Index i = 0; i < rows; ++i) words.set(i, terms / 2, from_bits(pairs.term(i, terms - 1)));
   } else if (from.dtype == DType::kBool) {
     copy(MaskView{from}, words, rows, terms);
+  } else if (from.dtype == DType::kE4m3) {
+    copy(Fp8View<E4m3Codes>{from, {}}, words, rows, terms);
+  } else if (is_fp8(from.dtype)) {
+    copy(Fp8View<Fp8Codes>{from, {format_of(from.dtype)}}, words, rows, terms);
   } else {
     with_dtype(from.dtype, [&](auto dtype) {
       copy(Elements<dtype, const std::byte>{from}, words, rows, terms);
@@ -154,7 +183,7 @@ void clear_spare_lanes(float* strips, Index lanes, Index words, Index strip_word
 }
 
 void unpack(const float* sums, Index step, Index rows, Index columns, const Result& result) {
-  if (!result.bias.data && !result.addend.data && result.activation == Activation::kNone) {
+  if (!result.bias.data && only_adds_bias(result)) {
     return write(Sums<false>{sums, step, nullptr, nullptr}, rows, columns, result.output);
   }
   for (Index i = 0; i < rows; i += kEpilogueSide) {
@@ -163,6 +192,10 @@ void unpack(const float* sums, Index step, Index rows, Index columns, const Resu
                    min(kEpilogueSide, columns - j), result.from(i, j));
     }
   }
+}
+
+void write_codes(const float* codes, Index step, Index rows, Index columns, const Destination& to) {
+  copy(Sums<false>{codes, step, nullptr, nullptr}, CodeView{to}, rows, columns);
 }
 
 template void pack<Floats>(const Source&, Index, Index, const Words&);

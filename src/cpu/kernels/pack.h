@@ -27,6 +27,9 @@ void clear_spare_lanes(float* strips, Index lanes, Index words, Index strip_word
 // Finishes sums whose rows are `step` words apart, and writes them. Reads whole vectors of them.
 void unpack(const float* sums, Index step, Index rows, Index columns, const Result& result);
 
+// The same for bytes, each of which is in the bits of a float.
+void write_codes(const float* codes, Index step, Index rows, Index columns, const Destination& to);
+
 // The least odd number of cache lines that holds `words`. Rows that far apart use every cache set.
 TW_INLINE constexpr Index padded_step(Index words) {
   return (ceil_div(words, kLineWords) | 1) * kLineWords;

@@ -4,6 +4,7 @@
 // its own queries, and its weights are the second product's operand without leaving the registers.
 // A task computes Width columns of the output; a wider head takes several, which repeat the scores.
 #include "gpu/kernels/attention_task.h"
+#include "gpu/kernels/cache_codecs.h"
 
 namespace tw::gpu {
 
@@ -53,7 +54,8 @@ struct QueryRows {
   TW_INLINE Address address(int i) const { return address(tensor(), i); }
 };
 
-template <class T, int Keys, int Width, class Scorer, Fetch ValueFetch>
+template <class T, int Keys, int Width, class Scorer, Fetch ValueFetch,
+          class ValueCodec = PlainCodec<T, ValueFetch>>
 class AttentionTask {
  public:
   TW_INLINE explicit AttentionTask(const AttentionArguments& a)
@@ -94,9 +96,18 @@ class AttentionTask {
 
   TW_INLINE int row(int j) const { return wave_row_ + fresh(Output::column(j)); }
 
+  // An FP8 cache has a scale for each head.
+  TW_INLINE float with_cache_scale(float factor, const Heads& scales) const {
+    if (__is_same(ValueCodec, PlainCodec<T, ValueFetch>) || !scales.data) return factor;
+    return factor * load_global<float>(address_in(scales, 0, at_.kv_head));
+  }
+  TW_INLINE float score_scale(const AttentionCall& call) const {
+    return with_cache_scale(call.scale, call.k_scale);
+  }
+
   // Where it keeps their order, the scale is left out of the scores and folded into the exponent.
   TW_INLINE bool scales_scores() const {
-    return a_.call.adjusts_scores() || !(a_.call.scale > 0x1p-60F);
+    return a_.call.adjusts_scores() || !(score_scale(a_.call) > 0x1p-60F);
   }
 
   TW_INLINE void share_head_terms() const {
@@ -159,11 +170,11 @@ class AttentionTask {
     auto& value_tile = shared<ValueTile>();
     const Tables& tables = shared<Tables>();
     Scorer scorer(rows_, parked(stream(call.k, keys, 0, call.k.width, tables.key_pages)),
-                  shared<typename Scorer::Shared>());
+                  shared<typename Scorer::Shared>(), typename Scorer::Codec{call.k.dtype});
     FactorSource values(stream(call.v, keys, at_.first_column,
                                static_cast<int>(min(call.v.width - at_.first_column, Width)),
                                tables.value_pages));
-    Stage<T, ValueTile, FactorSource> value_stage(values);
+    Stage<T, ValueTile, FactorSource, ValueCodec> value_stage(values, ValueCodec{call.v.dtype});
     value_stage.fetch(values);
 
     for (unsigned block = 0; block < blocks.count; ++block) {
@@ -206,7 +217,7 @@ class AttentionTask {
 
   TW_INLINE void mask(Scores& scores, Zone zone, Index first_key, Index end) const {
     const AttentionCall& call = reread(a_).call;
-    const float scale = scales_scores() ? call.scale : 1;
+    const float scale = scales_scores() ? score_scale(call) : 1;
     TW_UNROLL for (int j = 0; j < kQueries; ++j) {
       const auto [head, query] = rows_.place(row(j));
       const MaskLine line(call, at_.sequence, head,
@@ -319,7 +330,8 @@ class AttentionTask {
     const AttentionCall& call = reread(a_).call;
     const float of_keys = across_groups<T>(total_[j], [](float x, float y) { return x + y; });
     if (row(j) >= rows_.count) return;
-    float peak = scales_scores() ? peak_[j] : peak_[j] * call.scale, total = of_keys, rescale = 1;
+    float peak = scales_scores() ? peak_[j] : peak_[j] * score_scale(call), total = of_keys,
+          rescale = 1;
     const float logit = call.sink_logits.data
                             ? load_float(call.sink_logits, 0, rows_.place(row(j)).head)
                             : -kInfinity;
@@ -329,7 +341,7 @@ class AttentionTask {
       total = total * rescale + exp2((logit - highest) * kLog2e);
       peak = highest;
     }
-    const float scale = rescale * call.dropout.kept_scale / total;
+    const float scale = with_cache_scale(rescale * call.dropout.kept_scale / total, call.v_scale);
     output_.update_vectors(j, [&](auto sums) { return of_keys == 0 ? 0 : sums * scale; });
     const Index stride = call.output.column_stride;
     output_.store(j, rows_.address(call.output, row(j)) + at_.first_column * stride, stride,
@@ -342,7 +354,7 @@ class AttentionTask {
   Parked<TaskPlace> at_;
   QueryRows rows_{a_, at_};
   int wave_row_ = wave_index() * kWaveRows;
-  float exponent_scale_ = scales_scores() ? kLog2e : kLog2e * a_.call.scale;
+  float exponent_scale_ = scales_scores() ? kLog2e : kLog2e * score_scale(a_.call);
   Output output_;
   float peak_[kQueries];
   float shift_[kQueries] = {};  // Minus the peak; but zero at first, to avoid -inf - -inf.
@@ -354,18 +366,30 @@ using ResidentAttention =
     AttentionTask<T, kResidentRows<T, Width>, Width,
                   ResidentScores<T, kResidentRows<T, Width>, Width>, Fetch::along_rows>;
 
-template <class T, int Width, Fetch How, Fetch ValueFetch>
+template <class T, int Keys = kResidentRows<T, kWidestResidentHead>>
+using Fp8Attention = AttentionTask<T, Keys, kWidestResidentHead,
+                                   ResidentScores<T, Keys, kWidestResidentHead, Fp8Cache<T>>,
+                                   Fetch::along_rows, Fp8Cache<T>>;
+
+template <class T>
 using StreamedAttention =
-    AttentionTask<T, kStepTerms<T>, Width, StreamedScores<T, kStepTerms<T>, How>, ValueFetch>;
+    AttentionTask<T, kStepTerms<T>, kStreamedSlice,
+                  StreamedScores<T, kStepTerms<T>, Fetch::along_terms>, Fetch::along_rows>;
+
+template <class T>
+using GatheredAttention =
+    AttentionTask<T, kStepTerms<T>, kGatheredSlice,
+                  StreamedScores<T, kStepTerms<T>, Fetch::gather, AnyCache<T>>, Fetch::gather,
+                  AnyCache<T>>;
 
 #define TW_ATTENTION_KERNELS(type, T)                                                        \
   TW_KERNEL(tw_attention_##type##_64_resident, AttentionArguments, ResidentAttention<T, 64>) \
   TW_KERNEL(tw_attention_##type##_128_resident, AttentionArguments,                          \
             ResidentAttention<T, kWidestResidentHead>)                                       \
-  TW_KERNEL(tw_attention_##type##_256_streamed, AttentionArguments,                          \
-            StreamedAttention<T, kStreamedSlice, Fetch::along_terms, Fetch::along_rows>)     \
-  TW_KERNEL(tw_attention_##type##_64_gather, AttentionArguments,                             \
-            StreamedAttention<T, kGatheredSlice, Fetch::gather, Fetch::gather>)
+  TW_KERNEL(tw_attention_##type##_256_streamed, AttentionArguments, StreamedAttention<T>)    \
+  TW_KERNEL(tw_attention_##type##_64_gather, AttentionArguments, GatheredAttention<T>)
 TW_FOR_EACH_TYPE(TW_ATTENTION_KERNELS)
+TW_KERNEL(tw_attention_f16_128_fp8, AttentionArguments, Fp8Attention<F16>)
+TW_KERNEL(tw_attention_bf16_128_fp8, AttentionArguments, Fp8Attention<Bf16>)
 
 }  // namespace tw::gpu

@@ -1,7 +1,7 @@
 // The parts of attention that take a row at a time: the backward pass's statistics and their sums,
 // merging, and appending to a cache. A few lanes share a row.
+#include "gpu/kernels/codes.h"
 #include "gpu/kernels/heads.h"
-#include "gpu/kernels/mma.h"
 #include "gpu/kernels/partials.h"
 
 namespace tw::gpu {
@@ -42,13 +42,14 @@ class RowTask {
 
   TW_INLINE void load(Piece& to, const Heads& tensor, const RowPlace& place, int column) const {
     TW_UNROLL for (float& value : to) value = -0.0F;  // Adding to it keeps the sign of a zero.
-    with_type(tensor.dtype, [&]<class T>(T) { run(tensor, place, column).template add_to<T>(to); });
+    with_type(tensor.dtype,
+              [&]<class T>(T) { run_at(tensor, place, column).template add_to<T>(to); });
   }
   TW_INLINE void store(const Piece& from, const Heads& tensor, const RowPlace& place,
                        int column) const {
     if (exists_)
       with_type(tensor.dtype,
-                [&]<class T>(T) { run(tensor, place, column).template store<T>(from); });
+                [&]<class T>(T) { run_at(tensor, place, column).template store<T>(from); });
   }
 
   TW_INLINE static float sum_over_lanes(float x) {
@@ -75,15 +76,15 @@ class RowTask {
                                   : RowBlock{at_.sequence, at_.row};
   }
 
-  RowPlace at_;
-  bool exists_;
-
- private:
-  TW_INLINE Run run(const Heads& tensor, const RowPlace& place, int column) const {
+  TW_INLINE Run run_at(const Heads& tensor, const RowPlace& place, int column) const {
     return {address_in(tensor, place.sequence, place.head, place.row, column), tensor.column_stride,
             tensor.width - column, in_chunks_};
   }
 
+  RowPlace at_;
+  bool exists_;
+
+ private:
   bool in_chunks_;
 };
 
@@ -231,7 +232,7 @@ class AppendTask : RowTask {
     const Index position = all.find<LaneMemory>(index).keys + number;
     if (at_.head >= 2 * call.kv_heads) {
       return move(call.q, call.rotated_q, {at_.sequence, at_.head - 2 * call.kv_heads, at_.row},
-                  position);
+                  position, {});
     }
     if (position >= all.key_rows) return;
     const KeyPlace place = all.block_table.data
@@ -239,15 +240,18 @@ class AppendTask : RowTask {
                                : KeyPlace{index, position};
     if (!place.exists) return;
     if (at_.head < call.kv_heads)
-      return move(call.k, call.k_pages, {place.sequence, at_.head, place.row}, position);
-    move(call.v, call.v_pages, {place.sequence, at_.head - call.kv_heads, place.row}, kNotRotated);
+      return move(call.k, call.k_pages, {place.sequence, at_.head, place.row}, position,
+                  call.k_scale);
+    move(call.v, call.v_pages, {place.sequence, at_.head - call.kv_heads, place.row}, kNotRotated,
+         call.v_scale);
   }
 
  private:
   static constexpr Index kNotRotated = -1;
 
-  TW_INLINE void move(const Heads& from, const Heads& to, const RowPlace& target,
-                      Index position) const {
+  TW_INLINE void move(const Heads& from, const Heads& to, const RowPlace& target, Index position,
+                      const Heads& scales) const {
+    const float inverse = scales.data ? inverse_scale(load_float(scales, 0, target.head)) : 1;
     const AppendCall& call = a_.call;
     const int rotated = position == kNotRotated || !call.cos.data ? 0 : 2 * call.cos.width;
     const Index angle = min(position, call.positions - 1);
@@ -261,7 +265,8 @@ class AppendTask : RowTask {
                load_float(from, at_.sequence, target.head, at_.row, column) * sign *
                    load_float(call.sin, 0, 0, angle, pair);
       }
-      store(x, to, target, first);
+      TW_UNROLL for (float& value : x) value *= inverse;
+      if (exists_) store_run(run_at(to, target, first), to.dtype, x);
     });
   }
 

@@ -42,19 +42,21 @@ struct Paging {
 
 // A head of up to Width: the own rows stay in registers, and each block is fetched whole, a block
 // ahead.
-template <class T, int Rows, int Width>
+template <class T, int Rows, int Width, class RowCodec = PlainCodec<T, Fetch::along_terms>>
 class ResidentScores {
  public:
+  using Codec = RowCodec;
   using Result = Sums<T, Rows, kWaveRows>;
   using Shared = SharedTile<LeftOrder<T, Rows>, Rows, Width / kPerChunk<T>, Fetch::along_terms>;
 
   template <class Own>
-  TW_INLINE ResidentScores(const Own& own, const StreamedRows& rows, Shared& shared)
+  TW_INLINE ResidentScores(const Own& own, const StreamedRows& rows, Shared& shared,
+                           const Codec& codec = {})
       : shared_(shared),
-        source_{{rows.first, rows.row_stride, kBytes<T>, Rows, rows.width},
+        source_{{rows.first, rows.row_stride, Codec::kStoredBytes, Rows, rows.width},
                 {rows.ring, rows.paged},
                 rows.count},
-        stage_(source_) {
+        stage_(source_, codec) {
     stage_.fetch(source_);
     TW_UNROLL for (int j = 0; j < Result::kColumns; ++j) {
       const Address row = own.address(wave_index() * kWaveRows + fresh(Result::column(j)));
@@ -114,20 +116,22 @@ class ResidentScores {
 
   Shared& shared_;
   RowSource source_;
-  Stage<T, Shared, RowSource> stage_;
+  Stage<T, Shared, RowSource, Codec> stage_;
   Chunk own_[Result::kColumns][kBlocks];
 };
 
 // Any width and any strides: for each block, both operands go through the main loop.
-template <class T, int Rows, Fetch How>
+template <class T, int Rows, Fetch How, class RowCodec = PlainCodec<T, How>>
 class StreamedScores {
  public:
+  using Codec = RowCodec;
   using Result = Sums<T, Rows, kWaveRows>;
   using Shared = OperandTiles<T, Rows, kOwnRows, How, How>;
 
   template <class Own>
-  TW_INLINE StreamedScores(const Own& /*own*/, const StreamedRows& rows, Shared& shared)
-      : rows_(rows), shared_(shared) {}
+  TW_INLINE StreamedScores(const Own& /*own*/, const StreamedRows& rows, Shared& shared,
+                           const Codec& codec = {})
+      : rows_(rows), shared_(shared), codec_(codec) {}
 
   template <class Own>
   TW_INLINE void begin_block(const Own& own, Result& scores) {
@@ -139,10 +143,11 @@ class StreamedScores {
     const Heads& tensor = own.tensor();
     OwnSource<Own> right{{0, tensor.row_stride, tensor.column_stride, own.count, rows_.width}, own};
     const int steps = (rows_.width + kStepTerms<T> - 1) / kStepTerms<T>;
-    main_loop(scores, 0, wave_index() * kWaveRows, shared_, left, right, steps, [&] {
+    const auto advance = [&] {
       left.advance(kStepTerms<T>);
       right.advance(kStepTerms<T>);
-    });
+    };
+    main_loop(scores, 0, wave_index() * kWaveRows, shared_, left, right, steps, advance, codec_);
   }
 
   template <bool Frugal = false>
@@ -164,6 +169,7 @@ class StreamedScores {
 
   Parked<StreamedRows> rows_;
   Shared& shared_;
+  Codec codec_;
   unsigned block_ = 0;
 };
 

@@ -40,6 +40,12 @@ struct F16 {
   TW_INLINE static Word weights(const float* x) { return narrow(x); }
 };
 
+// For the matrix instructions of FP8: E4M3 in the target's own form, or E4M3 by E5M2 on the right.
+struct Fp8 {
+  using Bits = std::uint8_t;
+};
+struct Fp8ByE5m2 : Fp8 {};
+
 // The same half, 0 for low or 1 for high, of each of two words.
 TW_INLINE Word pair_halves(Word first, Word second, int half) {
   using Pair = Vector<std::uint16_t, 2>;

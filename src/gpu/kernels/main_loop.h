@@ -5,21 +5,25 @@
 
 namespace tw::gpu {
 
-template <class T, int Rows, int Columns, Fetch LeftFetch, Fetch RightFetch>
+template <class T, int Rows, int Columns, Fetch LeftFetch, Fetch RightFetch,
+          int Chunks = kStepChunks>
 struct OperandTiles {
-  SharedTile<LeftOrder<T, Rows>, Rows, kStepChunks, LeftFetch> left;
-  SharedTile<RightOrder, Columns, kStepChunks, RightFetch> right;
+  SharedTile<LeftOrder<T, Rows>, Rows, Chunks, LeftFetch> left;
+  SharedTile<RightOrder, Columns, Chunks, RightFetch> right;
 };
 
 // Adds `steps` steps of left · rightᵀ to a wave's sums, which start at this row and column of the
 // workgroup's. advance() moves both sources on by a step.
-template <class WaveSums, class Tiles, class Left, class Right, class Advance>
+template <class WaveSums, class Tiles, class Left, class Right, class Advance,
+          class LeftCodec = PlainCodec<typename WaveSums::Element, decltype(Tiles::left)::kFetch>,
+          class RightCodec = PlainCodec<typename WaveSums::Element, decltype(Tiles::right)::kFetch>>
 TW_INLINE void main_loop(WaveSums& sums, unsigned row, unsigned column, Tiles& tiles,
-                         const Left& left, const Right& right, int steps, const Advance& advance) {
+                         const Left& left, const Right& right, int steps, const Advance& advance,
+                         const LeftCodec& left_codec = {}, const RightCodec& right_codec = {}) {
   using T = WaveSums::Element;
   using M = Mma<T>;
-  Stage<T, decltype(tiles.left), Left> left_stage(left);
-  Stage<T, decltype(tiles.right), Right> right_stage(right);
+  Stage<T, decltype(tiles.left), Left, LeftCodec> left_stage(left, left_codec);
+  Stage<T, decltype(tiles.right), Right, RightCodec> right_stage(right, right_codec);
   left_stage.fetch(left);
   right_stage.fetch(right);
 

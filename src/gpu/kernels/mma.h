@@ -5,13 +5,15 @@
 #include "gpu/kernels/mma/tf32.h"
 
 // The loader reads the capabilities from this symbol's name, which needs no call to the device and
-// is the same in ELF and in PTX. Two underscores come before each word.
+// is the same in ELF and in PTX. Two underscores come before each word. TW_FP8_IS_FNUZ is defined
+// where there are FP8 instructions.
 #if defined(__GFX12__)
 #include "gpu/kernels/mma/rdna4.h"
 #define TW_MMA_16 Rdna4Wmma
 #define TW_MMA_32 Fma
 #define TW_MMA_TF32 Bf16x3<Rdna4Wmma<Bf16>>
-#define TW_CAPABILITIES tw_capabilities__wmma__matrix_f16__matrix_bf16__matrix_bf16x3
+#define TW_CAPABILITIES tw_capabilities__wmma__matrix_f16__matrix_bf16__matrix_bf16x3__matrix_e4m3
+#define TW_FP8_IS_FNUZ false
 #elif defined(__GFX11__)
 #include "gpu/kernels/mma/rdna3.h"
 #define TW_MMA_16 Rdna3Wmma
@@ -28,10 +30,18 @@
 #define TW_CAPABILITIES tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32
 #elif defined(__gfx942__)  // gfx950 has no xf32, and so neither has their generic target.
 #define TW_MMA_TF32 RoundedTf32<CdnaMfma<Tf32>>
-#define TW_CAPABILITIES tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_tf32
+#define TW_CAPABILITIES \
+  tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_tf32__matrix_e4m3fnuz
+#define TW_FP8_IS_FNUZ true
 #else
 #define TW_MMA_TF32 Bf16x3<CdnaMfma<Bf16>>
+#ifdef __gfx950__  // The two differ in their form of FP8 as well.
+#define TW_CAPABILITIES \
+  tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_bf16x3__matrix_e4m3
+#define TW_FP8_IS_FNUZ false
+#else
 #define TW_CAPABILITIES tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_bf16x3
+#endif
 #endif
 #elif defined(__NVPTX__)
 #include "gpu/kernels/mma/nvidia.h"
@@ -40,8 +50,15 @@
 #define TW_MMA_TF32 RoundedTf32<NvidiaMma<Tf32>>
 // It has as many vector registers as the others, but they also hold what a wave shares.
 #define TW_FEW_REGISTERS
+#if __CUDA_ARCH__ >= 890
+// Its FP8 instructions are reported to sum in fewer bits than fp32 has.
+#define TW_CAPABILITIES \
+  tw_capabilities__mma_sync__matrix_f16__matrix_bf16__matrix_tf32__few_registers__matrix_e4m3__coarse_fp8_sums
+#define TW_FP8_IS_FNUZ false
+#else
 #define TW_CAPABILITIES \
   tw_capabilities__mma_sync__matrix_f16__matrix_bf16__matrix_tf32__few_registers
+#endif
 #else
 #define TW_MMA_16 Fma
 #define TW_MMA_32 Fma

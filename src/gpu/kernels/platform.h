@@ -13,6 +13,8 @@
 //                                        registers until the next of its type is parked
 //   keep_order()                         stops the compiler moving instructions across it
 //   keep_reads_ahead()                   the same, for memory and matrix instructions only
+//   pick_bytes(word, picks)              for each byte of picks, that byte of the word or kZeroByte
+//   raise_global(address, word)          an atomic maximum
 //   load_global, store_global, load_shared, store_shared, exp2, log2, reciprocal
 #pragma once
 

@@ -3,43 +3,10 @@
 
 #include "gpu/kernels/activate.h"
 #include "gpu/kernels/main_loop.h"
-#include "gpu/kernels/partials.h"
+#include "gpu/kernels/product_tile.h"
 #include "gpu/kernels/runs.h"
 
 namespace tw::gpu {
-
-// A task's place in the product. The addresses are those of its matrices' origins.
-struct ProductTile {
-  Index row, column;
-  int rows, columns;
-  Address left, right, bias, addend, output;
-
-  TW_INLINE ProductTile(const ProductArguments& a, Index index, int most_rows, int most_columns)
-      : left(a.left.data),
-        right(a.right.data),
-        bias(a.bias.data),
-        addend(a.addend.data),
-        output(a.output.data) {
-    move_along(a.interleaved, index);
-    const Index row_in_band = take_digit(index, a.band_tiles);
-    column = take_digit(index, a.column_tiles) * most_columns;
-    row = (take_digit(index, a.bands) * a.band_tiles.value + row_in_band) * most_rows;
-    rows = static_cast<int>(min(a.rows - row, most_rows));
-    columns = static_cast<int>(min(a.columns - column, most_columns));
-    TW_UNROLL for (const BatchAxis& axis : a.batch) move_along(axis, index);
-  }
-
- private:
-  TW_INLINE void move_along(const BatchAxis& axis, Index& index) {
-    if (axis.size.value == 1) return;
-    const Index at = take_digit(index, axis.size);
-    left += at * axis.left;
-    right += at * axis.right;
-    bias += at * axis.bias;
-    addend += at * axis.addend;
-    output += at * axis.output;
-  }
-};
 
 struct ResultOffsets {
   Index addend = 0, output = 0;
@@ -53,12 +20,16 @@ struct ResultOffsets {
 //   read<T>(arguments, tile, first step, run)    calls run(left source, right source, advance)
 //   result_offsets(arguments, column)
 template <class T, int Rows, int Columns, Fetch LeftFetch, Fetch RightFetch, class Operands>
-class ProductTask {
+class ProductTask : TileOfSums<T, Rows, Columns> {
+  using Tile = TileOfSums<T, Rows, Columns>;
+  using WaveSums = Tile::WaveSums;
+  using Tile::column, Tile::has_column, Tile::kRun, Tile::kColumnSums;
+  using Tile::task_, Tile::tile_, Tile::sums_, Tile::row_, Tile::column_;
+
  public:
   using Arguments = Operands::Arguments;
 
-  TW_INLINE explicit ProductTask(const Arguments& a)
-      : a_(a), task_(a.pass), tile_(a, task_.tile, Rows, Columns) {}
+  TW_INLINE explicit ProductTask(const Arguments& a) : Tile(a), a_(a) {}
 
   TW_INLINE void run() {
     if (tile_.rows <= 0) return;  // The last band may be short.
@@ -66,19 +37,11 @@ class ProductTask {
       multiply();
       if (a_.bias.data != 0 && task_.split == 0) add_bias();
     }
-    if (saves_partials(a_.pass)) return save_partial();
+    if (saves_partials(a_.pass)) return this->save_partial(a_.pass);
     finish(reread(a_));
   }
 
  private:
-  static constexpr int kWavesDown = Rows < 64 ? 1 : 2;
-  static constexpr int kWaveRows = Rows / kWavesDown, kWaveColumns = Columns * kWavesDown / kWaves;
-  using WaveSums = Sums<T, kWaveRows, kWaveColumns>;
-  static constexpr int kRun = WaveSums::kRun, kColumnSums = WaveSums::kRuns * kRun;
-
-  TW_INLINE int column(int j) const { return column_ + WaveSums::column(j); }
-  TW_INLINE bool has_column(int j) const { return column(j) < tile_.columns; }
-
   // In fp32, a long sum goes in blocks, to keep its accuracy. In the other types the rounding of
   // the operands or the output is far larger, and the registers are better left free.
   TW_INLINE void multiply() {
@@ -105,50 +68,12 @@ class ProductTask {
     }
   }
 
-  TW_INLINE Partial partial(Index split) const {
-    return {a_.pass, task_.tile, split, Index{4} * Rows * Columns};
-  }
-
-  TW_INLINE void save_partial() const {
-    const Partial to = partial(task_.split);
-    TW_UNROLL for (int j = 0; j < WaveSums::kColumns; ++j) {
-      if (!has_column(j)) continue;
-      TW_UNROLL for (int i = 0; i < kColumnSums; ++i) to.set(j * kColumnSums + i, sums_.get(i, j));
-    }
-  }
-
-  // Its loops stay rolled, since a copy of the activations for every sum would dwarf the kernel.
   TW_INLINE void finish(const Arguments& a) const {
-    const bool merging = a.pass.merging;
-    const int slices = merging ? static_cast<int>(a.pass.slices.value) : 1;  // A power of two.
-    const int slice = static_cast<int>(task_.split);
-    _Pragma("nounroll") for (int j = 0; j < WaveSums::kColumns; ++j) {
-      if (!has_column(j)) continue;
-      const ResultOffsets offsets = Operands::result_offsets(a, tile_.column + column(j));
-      _Pragma("nounroll") for (int run = 0; run < WaveSums::kRuns; ++run) {
-        const int index = j * WaveSums::kRuns + run, row = row_ + WaveSums::first_row(run);
-        if ((index & (slices - 1)) != slice || row >= tile_.rows) continue;
-        float values[kRun] = {};
-        merging ? add_partials(index * kRun, values) : sums_.copy_run(run, j, values);
-        finish_run(a, values, row, offsets);
-      }
-    }
-  }
-
-  // Several splits' loads go out together, since a merge does little but wait for them.
-  TW_INLINE void add_partials(int first, float (&values)[kRun]) const {
-    constexpr int kTogether = 4;
-    const Index splits = a_.pass.splits.value;
-    _Pragma("nounroll") for (Index split = 0; split < splits; split += kTogether) {
-      TW_UNROLL for (int next = 0; next < kTogether; ++next) {
-        const bool exists = split + next < splits;
-        const Partial from = partial(exists ? split + next : split);
-        TW_UNROLL for (int i = 0; i < kRun; ++i) {
-          const float part = from.get(first + i);
-          values[i] += exists ? part : 0;
-        }
-      }
-    }
+    this->for_each_run(
+        a.pass, [&](Index column) { return Operands::result_offsets(a, column); },
+        [&](float (&values)[kRun], int row, const ResultOffsets& offsets) {
+          finish_run(a, values, row, offsets);
+        });
   }
 
   TW_INLINE void finish_run(const Arguments& a, float (&values)[kRun], int row,
@@ -190,12 +115,6 @@ class ProductTask {
   }
 
   const Arguments& a_;
-  SplitTask task_;
-  ProductTile tile_;
-  // The wave's.
-  int row_ = wave_index() % kWavesDown * kWaveRows,
-      column_ = wave_index() / kWavesDown * kWaveColumns;
-  WaveSums sums_;
 };
 
 // Declares tw_<op>_<type>_<rows>_<left fetch>_<right fetch>.

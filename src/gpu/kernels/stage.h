@@ -13,6 +13,7 @@
 //   rows_adjacent()
 #pragma once
 
+#include "core/dtype.h"
 #include "gpu/kernels/tile.h"
 
 namespace tw::gpu {
@@ -46,12 +47,44 @@ struct MatrixSource {
   }
 };
 
+// A codec loads a piece, and later makes it into chunks of T. This one is for a tensor of T.
+//   load(loaded[], addresses[], source, row, term)
+//   decode(loaded[], i, term)    the ith chunk that was loaded, or the one that was gathered
+//   with_decoder(body)           in place of that: calls body(what has decode), to branch only once
+template <class T, Fetch How>
+struct PlainCodec {
+  using Loaded = std::conditional_t<How == Fetch::gather, typename T::Bits, Chunk>;
+  static constexpr int kStoredBytes = kBytes<T>;
+
+  PlainCodec() = default;
+  TW_INLINE explicit PlainCodec(DType /*stored*/) {}
+
+  template <int Loads>
+  TW_INLINE static void load(Loaded (&to)[Loads], const Address (&from)[Loads],
+                             const auto&... /*place*/) {
+    TW_UNROLL for (int i = 0; i < Loads; ++i) to[i] = load_global<Loaded>(from[i]);
+  }
+
+  // Elements are joined only now, since joining them waits for their loads.
+  TW_INLINE static Chunk decode(const Loaded* loaded, int i, int /*term*/) {
+    if constexpr (How == Fetch::gather) {
+      Vector<Loaded, kPerChunk<T>> elements;
+      TW_UNROLL for (int n = 0; n < kPerChunk<T>; ++n) elements[n] = loaded[n];
+      return as<Chunk>(elements);
+    } else {
+      return loaded[i];
+    }
+  }
+};
+
 // A thread carries a few pieces. A piece is one chunk of a row; or, fetched along the rows, one
 // word of each of a chunk's worth of rows.
-template <class T, class Tile, class Source>
+template <class T, class Tile, class Source, class Codec = PlainCodec<T, Tile::kFetch>>
 class Stage {
  public:
-  TW_INLINE explicit Stage(const Source& source) { locate(source); }
+  TW_INLINE explicit Stage(const Source& source, const Codec& codec = {}) : codec_(codec) {
+    locate(source);
+  }
 
   // Calling this again in each step frees the registers of the addresses in between.
   TW_INLINE void locate(const Source& source) {
@@ -93,21 +126,27 @@ class Stage {
       }
     }
     TW_UNROLL for (int p = 0; p < kPieces; ++p) {
-      TW_UNROLL for (int i = 0; i < kLoads; ++i) {
-        if constexpr (kGathers) {
-          loaded_.elements[p][i] = load_global<typename T::Bits>(from[p][i]);
-        } else {
-          loaded_.chunks[p][i] = load_global<Chunk>(from[p][i]);
-        }
-      }
+      codec_.load(loaded_[p], from[p], source, rows_[p], static_cast<int>(places_[p].term));
     }
   }
 
   TW_INLINE void commit(Tile& tile) const {
+    if constexpr (requires { codec_.decode(loaded_[0], 0, 0); }) {
+      commit(tile, codec_);
+    } else {
+      codec_.with_decoder([&](const auto& decoder) { commit(tile, decoder); });
+    }
+  }
+
+ private:
+  TW_INLINE void commit(Tile& tile, const auto& decoder) const {
     if (kAllPieces < kThreads && thread_index() >= kAllPieces) return;
     TW_UNROLL for (int p = 0; p < kPieces; ++p) {
       const auto [row, term] = places_[p];
+      Chunk chunk = decoder.decode(loaded_[p], 0, static_cast<int>(term));
       if constexpr (kTransposes) {
+        const Chunk last =
+            kLoads == 1 ? chunk : decoder.decode(loaded_[p], kLoads - 1, static_cast<int>(term));
         TW_UNROLL for (int i = 0; i < kPerChunk<T>; ++i) {
           // The bits of the slot that the XOR leaves alone become constant offsets.
           const unsigned known = Tile::Order::slot(i);
@@ -115,17 +154,15 @@ class Stage {
               tile.at(known & ~7U, Tile::Order::slot(row) + (known & 6), term / kPerChunk<T>) +
               (known & 1);
           store_shared(reinterpret_cast<Word*>(to) + term / kPerWord<T> % 4,
-                       Mma<T>::staged(transposed_word(p, i)));
+                       Mma<T>::staged(transposed_word(chunk, last, i)));
         }
       } else {
-        Chunk chunk = whole_chunk(p);
         TW_UNROLL for (int i = 0; i < 4; ++i) chunk[i] = Mma<T>::staged(chunk[i]);
         store_shared(tile.at(0, row, term / kPerChunk<T>), chunk);
       }
     }
   }
 
- private:
   static constexpr bool kTransposes = Tile::kFetch == Fetch::along_rows;
   static constexpr bool kGathers = Tile::kFetch == Fetch::gather;
   static constexpr int kLoads = kGathers ? kPerChunk<T> : kTransposes ? kPerWord<T> : 1;
@@ -162,29 +199,15 @@ class Stage {
     }
   }
 
-  TW_INLINE Word transposed_word(int p, int i) const {
-    const Chunk* chunks = loaded_.chunks[p];
-    if constexpr (kPerWord<T> == 1) return chunks[0][i];
-    return pair_halves(chunks[0][i / 2], chunks[kLoads - 1][i / 2], i % 2);
+  TW_INLINE static Word transposed_word(Chunk first, Chunk second, int i) {
+    if constexpr (kPerWord<T> == 1) return first[i];
+    return pair_halves(first[i / 2], second[i / 2], i % 2);
   }
 
-  // Elements are joined only now, since joining them waits for their loads.
-  TW_INLINE Chunk whole_chunk(int p) const {
-    if constexpr (kGathers) {
-      Vector<typename T::Bits, kLoads> elements;
-      TW_UNROLL for (int i = 0; i < kLoads; ++i) elements[i] = loaded_.elements[p][i];
-      return as<Chunk>(elements);
-    } else {
-      return loaded_.chunks[p][0];
-    }
-  }
-
+  Codec codec_;
   Place places_[kPieces];
   typename Source::Row rows_[kPieces];
-  struct {
-    Chunk chunks[kPieces][kGathers ? 1 : kLoads];
-    typename T::Bits elements[kPieces][kLoads];
-  } loaded_;
+  typename Codec::Loaded loaded_[kPieces][kLoads];
 };
 
 }  // namespace tw::gpu

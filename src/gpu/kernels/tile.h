@@ -128,7 +128,7 @@ class Sums {
     }
   }
 
-  template <Word (*Narrow)(const float*) = T::narrow>
+  template <Word (*Narrow)(const float*)>
   TW_INLINE Chunk chunk(int run, int j) const {
     float values[kRun];
     TW_UNROLL for (int i = 0; i < kRun; ++i) values[i] = get(run * kRun + i, j);
@@ -139,7 +139,7 @@ class Sums {
   TW_INLINE void store(int j, Address to, Index stride, bool in_chunks, int rows) const {
     TW_UNROLL for (int run = 0; run < kRuns; ++run) {
       const int row = fresh(first_row(0)) + run * kBand;
-      store_elements<T>(to + row * stride, stride, in_chunks, chunk(run, j), rows - row);
+      store_elements<T>(to + row * stride, stride, in_chunks, chunk<T::narrow>(run, j), rows - row);
     }
   }
 

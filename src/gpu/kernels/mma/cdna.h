@@ -1,5 +1,5 @@
-// CDNA 2 and later: MFMA 16×16×16 or the xf32 16×16×8, twice for each chunk, or 16×16×4 on fp32,
-// four times.
+// CDNA 2 and later: MFMA 16×16×16, the xf32 16×16×8 or FP8's 16×16×32, twice for each chunk, or
+// 16×16×4 on fp32, four times.
 #pragma once
 
 #include "gpu/kernels/mma/lanes.h"
@@ -30,6 +30,10 @@ struct CdnaMfma : Lanes<64, 16> {
     using Shorts = Vector<short, 4>;
     if constexpr (__is_same(T, Tf32)) {
       return __builtin_amdgcn_mfma_f32_16x16x8_xf32(as<Floats>(a), as<Floats>(b), sums, 0, 0, 0);
+    } else if constexpr (__is_same(T, Fp8)) {
+      return __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8(as<Index>(a), as<Index>(b), sums, 0, 0, 0);
+    } else if constexpr (__is_same(T, Fp8ByE5m2)) {
+      return __builtin_amdgcn_mfma_f32_16x16x32_fp8_bf8(as<Index>(a), as<Index>(b), sums, 0, 0, 0);
     } else if constexpr (__is_same(T, F16)) {
       return __builtin_amdgcn_mfma_f32_16x16x16f16(as<Halves>(a), as<Halves>(b), sums, 0, 0, 0);
     } else {

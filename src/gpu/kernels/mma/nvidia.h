@@ -1,6 +1,6 @@
-// NVIDIA sm_80 and later: mma.sync m16n8k16, or m16n8k8 on TF32. It computes the transpose of two
-// tiles at once: its sixteen rows are two tiles of our right operand, and its eight columns one
-// tile of our left.
+// NVIDIA sm_80 and later: mma.sync m16n8k16, m16n8k8 on TF32, or from sm_89 m16n8k32 on FP8. It
+// computes the transpose of two tiles at once: its sixteen rows are two tiles of our right operand,
+// and its eight columns one tile of our left.
 #pragma once
 
 #include "gpu/kernels/mma/lanes.h"

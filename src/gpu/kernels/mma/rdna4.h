@@ -1,4 +1,4 @@
-// RDNA 4: WMMA 16×16×16, with eight terms in each lane.
+// RDNA 4: WMMA 16×16×16, with eight terms in each lane. A chunk of FP8 takes two.
 #pragma once
 
 #include "gpu/kernels/mma/lanes.h"
@@ -11,7 +11,21 @@ struct Rdna4Wmma : Lanes<32, 16> {
 
   template <int Tiles>
   TW_INLINE static void multiply(Sums (&sums)[Tiles], Chunk a, const Chunk (&b)[Tiles]) {
-    TW_UNROLL for (int j = 0; j < Tiles; ++j) sums[j] = instruction(a, b[j], sums[j]);
+    if constexpr (kBytes<T> == 1) {
+      TW_UNROLL for (int j = 0; j < Tiles; ++j) sums[j] = on_fp8(a.lo, b[j].lo, sums[j]);
+      TW_UNROLL for (int j = 0; j < Tiles; ++j) sums[j] = on_fp8(a.hi, b[j].hi, sums[j]);
+    } else {
+      TW_UNROLL for (int j = 0; j < Tiles; ++j) sums[j] = instruction(a, b[j], sums[j]);
+    }
+  }
+
+  TW_INLINE static Sums on_fp8(Vector<Word, 2> a, Vector<Word, 2> b, Sums sums) {
+    using Ints = Vector<int, 2>;
+    if constexpr (__is_same(T, Fp8)) {
+      return __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(as<Ints>(a), as<Ints>(b), sums);
+    } else {
+      return __builtin_amdgcn_wmma_f32_16x16x16_fp8_bf8_w32_gfx12(as<Ints>(a), as<Ints>(b), sums);
+    }
   }
 
   TW_INLINE static Sums instruction(Operand a, Operand b, Sums sums) {

@@ -34,6 +34,11 @@ TW_INLINE std::uint32_t shuffle(std::uint32_t word, unsigned lane) {
   return __builtin_amdgcn_ds_bpermute(static_cast<int>(4 * lane), static_cast<int>(word));
 }
 
+constexpr std::uint32_t kZeroByte = 12;
+TW_INLINE std::uint32_t pick_bytes(std::uint32_t word, std::uint32_t picks) {
+  return __builtin_amdgcn_perm(word, word, picks);
+}
+
 TW_INLINE bool any_lane(bool condition) { return __builtin_amdgcn_ballot_w64(condition) != 0; }
 TW_INLINE unsigned uniform(unsigned x) { return __builtin_amdgcn_readfirstlane(x); }
 TW_INLINE auto fresh(auto x) {

@@ -19,6 +19,12 @@ TW_INLINE void store_global(Address to, Value value) {
   *reinterpret_cast<GlobalPointer<Value>>(to) = value;  // NOLINT(*-no-int-to-ptr)
 }
 
+TW_INLINE void raise_global(Address at, std::uint32_t least) {
+  // NOLINTNEXTLINE(*-no-int-to-ptr)
+  __scoped_atomic_fetch_max(reinterpret_cast<GlobalPointer<std::uint32_t>>(at), least,
+                            __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+}
+
 template <class Value>
 TW_INLINE Value& shared() {
   __attribute__((shared)) Value value;

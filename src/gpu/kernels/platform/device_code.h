@@ -3,5 +3,6 @@
 
 #include <cstdint>
 #include <string_view>
+#include <type_traits>
 
 #pragma clang force_cuda_host_device begin

@@ -24,6 +24,13 @@ TW_INLINE std::uint32_t shuffle(std::uint32_t word, unsigned lane) {
   return __nvvm_shfl_sync_idx_i32(~0U, static_cast<int>(word), static_cast<int>(lane), 31);
 }
 
+constexpr std::uint32_t kZeroByte = 4;
+TW_INLINE std::uint32_t pick_bytes(std::uint32_t word, std::uint32_t picks) {
+  const std::uint32_t pairs = picks | picks >> 4;  // Its picks are four bits each.
+  return __nvvm_prmt(static_cast<int>(word), 0,
+                     static_cast<int>((pairs & 0xff) | (pairs >> 8 & 0xff00)));
+}
+
 TW_INLINE bool any_lane(bool condition) { return __nvvm_vote_any_sync(~0U, condition); }
 TW_INLINE unsigned uniform(unsigned x) { return x; }
 TW_INLINE auto fresh(auto x) {
@@ -47,7 +54,13 @@ TW_INLINE const Value& parked(const Value& value) {
 
 // ptxas does the scheduling.
 TW_INLINE void keep_order() {}
-TW_INLINE void keep_reads_ahead() {}
+TW_INLINE void keep_reads_ahead() {
+#if __CUDA_ARCH__ >= 890
+  // For sm_90, it makes an FP8 multiply of fp16 ones and additions, and would put those off until
+  // their operands spill. It moves nothing across this, which only signals a profiler.
+  asm volatile("pmevent 0;");
+#endif
+}
 
 TW_INLINE float exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
 TW_INLINE float log2(float x) { return __nvvm_lg2_approx_f(x); }
@@ -55,21 +68,27 @@ TW_INLINE float reciprocal(float x) { return __nvvm_rcp_approx_ftz_f(x); }
 
 struct Tf32;
 struct Bf16;
+struct Fp8;
+struct Fp8ByE5m2;
 
 // d += a b, with the registers in the order of the PTX manual.
 template <class T>
 TW_INLINE void mma_sync(float (&d)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[2]) {
-#define TW_MMA(shape, type)                                        \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type      \
+#define TW_MMA(shape, types)                                       \
+  asm("mma.sync.aligned." shape ".row.col.f32." types              \
       ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
       : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])             \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (__is_same(T, Tf32)) {
-    TW_MMA("m16n8k8", "tf32");
+    TW_MMA("m16n8k8", "tf32.tf32");
   } else if constexpr (__is_same(T, Bf16)) {
-    TW_MMA("m16n8k16", "bf16");
+    TW_MMA("m16n8k16", "bf16.bf16");
+  } else if constexpr (__is_same(T, Fp8)) {
+    TW_MMA("m16n8k32", "e4m3.e4m3");
+  } else if constexpr (__is_same(T, Fp8ByE5m2)) {
+    TW_MMA("m16n8k32", "e5m2.e4m3");
   } else {
-    TW_MMA("m16n8k16", "f16");
+    TW_MMA("m16n8k16", "f16.f16");
   }
 #undef TW_MMA
 }
