@@ -1,5 +1,6 @@
 """Fast convolution, attention and matrix products, on PyTorch tensors and NumPy arrays."""
 
+from . import fp8
 from ._append import append_kv
 from ._attention import (
     attention,
@@ -14,6 +15,7 @@ from ._dropin import register_with_transformers as _register_with_transformers
 from ._imports import when_imported as _when_imported
 from ._matmul import linear, matmul
 from ._native import version as _version
+from ._scaled_mm import scaled_mm
 from ._sdpa import scaled_dot_product_attention
 from ._state import options, trace
 
@@ -33,11 +35,13 @@ __all__ = [
     "conv_transpose3d",
     "disable",
     "enable",
+    "fp8",
     "linear",
     "matmul",
     "merge_attention",
     "options",
     "scaled_dot_product_attention",
+    "scaled_mm",
     "summary",
     "trace",
 ]

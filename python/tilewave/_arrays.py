@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable, Hashable, Iterable
+from numbers import Real
 from typing import Any, Protocol, TypeVar
 
 from ._layout import Layout
@@ -66,6 +68,20 @@ def seed_tensor(torch: Any, value: int | None, like: Any) -> Any:
     if value is None:
         return torch.randint(2**63 - 1, (1,), **where)
     return torch.full((1,), value, **where)
+
+
+def as_scale(value: Any, like: Any) -> Any:
+    """A number becomes an array of one float32 beside `like`."""
+    if not isinstance(value, (float, int)) and not isinstance(value, Real):
+        return value
+    if hasattr(like, "new_full"):
+        return like.new_full((1,), float(value), dtype=sys.modules["torch"].float32)
+    return kind_of(like, "the first argument").library.full(1, value, "float32")
+
+
+def torch_dtype(torch: Any, name: str) -> Any:
+    """Before PyTorch 2.7, bytes stand in for E8M0."""
+    return getattr(torch, name, torch.uint8)
 
 
 class TorchTensors:
@@ -150,7 +166,11 @@ class TorchTensors:
         return handle
 
     def allocator(self, layout: Layout, like: Any) -> Callable[[Any], Any]:
-        sizes, strides, dtype = layout.sizes, layout.strides, getattr(self.library, layout.dtype)
+        sizes, strides, dtype = (
+            layout.sizes,
+            layout.strides,
+            torch_dtype(self.library, layout.dtype),
+        )
 
         def allocate(beside: Any) -> Any:
             return beside.new_empty_strided(sizes, strides, dtype=dtype)
@@ -207,9 +227,17 @@ class NumpyArrays:
         return 0
 
     def allocator(self, layout: Layout, like: Any) -> Callable[[Any], Any]:
-        dtype = self.library.dtype("float32") if layout.dtype == "float32" else like.dtype
+        dtype = like.dtype if layout.dtype == like.dtype.name else self._dtype(layout.dtype)
         strides = tuple(step * dtype.itemsize for step in layout.strides)
         return lambda _: self.library.ndarray(layout.sizes, dtype, strides=strides)
+
+    def _dtype(self, name: str) -> Any:
+        if hasattr(self.library, name):
+            return self.library.dtype(name)
+        try:
+            return self.library.dtype(getattr(importlib.import_module("ml_dtypes"), name, "uint8"))
+        except ImportError:
+            raise TypeError(f"dtype: NumPy has no {name}; install ml_dtypes for it") from None
 
 
 _kinds: dict[type, ArrayKind] = {}

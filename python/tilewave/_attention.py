@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _attention_problem as passes
 from . import _merge_problem as merge_passes
-from ._arrays import Array, kind_of
+from ._arrays import Array, as_scale, kind_of
 from ._attention_problem import ALIGNMENTS, Options
 from ._layout import Sizes
 from ._modes import autocast, is_traced
@@ -21,7 +21,7 @@ def real(value: Any, name: str) -> float:
     return float(value)
 
 
-def _whole(value: Any, name: str) -> int:
+def whole(value: Any, name: str) -> int:
     if type(value) is int:  # torch.compile would compile again for each value that index() saw.
         return value
     try:
@@ -33,16 +33,16 @@ def _whole(value: Any, name: str) -> int:
 def _window(window: Any) -> tuple[Sizes | None, Sizes | None]:
     if not isinstance(window, Sequence) or len(window) != 2:
         raise TypeError(f"window: {window!r} is not a pair, (left, right)")
-    left, right = (None if side is None else (_whole(side, "window"),) for side in window)
+    left, right = (None if side is None else (whole(side, "window"),) for side in window)
     if any(side and side[0] < 0 for side in (left, right)):
         raise ValueError(f"window: {window!r} has a negative side; None leaves a side unbounded")
     return left, right
 
 
-def _seed(seed: Any) -> int | None:
+def parse_seed(seed: Any) -> int | None:
     if seed is None:
         return None
-    if not -(2**63) <= (value := _whole(seed, "seed")) < 2**64:
+    if not -(2**63) <= (value := whole(seed, "seed")) < 2**64:
         raise ValueError(f"seed: {value} does not fit in 64 bits")
     return (value + 2**63) % 2**64 - 2**63
 
@@ -59,11 +59,11 @@ def attend(
     if traced:
         from . import ops
 
-        outputs = ops.attention.attend(arrays, options, _seed(seed), order)
+        outputs = ops.attention.attend(arrays, options, parse_seed(seed), order)
         return outputs if return_lse else outputs[0]
     kind = kind_of(q, "q")
     if options.dropout_p > 0:
-        arrays["seed"] = kind.seed(_seed(seed), q)
+        arrays["seed"] = kind.seed(parse_seed(seed), q)
     if kind.needs_gradient(arrays.values()) and "block_table" not in arrays:
         from . import _attention_autograd
 
@@ -97,14 +97,13 @@ def _parse_options(
     """Adds those that are arrays to `arrays`, and gives the others."""
     if unknown:
         raise TypeError(f"{next(iter(unknown))}: is not an option of attention")
-    if not (k_scale is v_scale is None):
-        name = "v_scale" if k_scale is None else "k_scale"
-        raise NotImplementedError(f"{name}: this version of Tilewave does not support it")
     if not isinstance(align, str) or align not in ALIGNMENTS:
         raise ValueError(f"align: {align!r} is neither 'bottom_right' nor 'top_left'")
-    if not (bias is sink_logits is alibi_slopes is kv_lengths is None):
+    if not (bias is sink_logits is alibi_slopes is kv_lengths is k_scale is v_scale is None):
         more = {"bias": bias, "sink_logits": sink_logits}
         more.update({"alibi_slopes": alibi_slopes, "kv_lengths": kv_lengths})
+        more["k_scale"] = as_scale(k_scale, arrays["q"])
+        more["v_scale"] = as_scale(v_scale, arrays["q"])
         arrays.update({name: array for name, array in more.items() if array is not None})
     return Options(
         bool(causal),
@@ -113,9 +112,9 @@ def _parse_options(
         real(dropout_p, "dropout_p") if dropout_p else 0.0,
         real(softcap, "softcap") if softcap else 0.0,
         *((None, None) if window is None else _window(window)),
-        _whole(sink_tokens, "sink_tokens") if sink_tokens else 0,
-        0 if max_seqlen_q is None else _whole(max_seqlen_q, "max_seqlen_q"),
-        0 if max_seqlen_k is None else _whole(max_seqlen_k, "max_seqlen_k"),
+        whole(sink_tokens, "sink_tokens") if sink_tokens else 0,
+        0 if max_seqlen_q is None else whole(max_seqlen_q, "max_seqlen_q"),
+        0 if max_seqlen_k is None else whole(max_seqlen_k, "max_seqlen_k"),
     )
 
 
@@ -159,6 +158,8 @@ def attention(
     diagonal, and `align` says which corner of the scores that runs through. With `return_lse`, the
     result is (output, float32 [B, H, Sq]). A query that sees no key gives zeros, and an LSE of
     -inf. q, k, v, `bias` and `sink_logits` have gradients. docs/attention.md defines each option.
+
+    k and v may be FP8, with no backward pass. `k_scale` and `v_scale` then multiply them.
     """
     arrays = {"q": q, "k": k, "v": v}
     options = _parse_options(
@@ -249,7 +250,7 @@ def attention_backward(
     if parsed.dropout_p > 0:
         if seed is None:
             raise ValueError("seed: dropout needs that of the forward pass")
-        arrays["seed"] = kind_of(q, "q").seed(_seed(seed), q)
+        arrays["seed"] = kind_of(q, "q").seed(parse_seed(seed), q)
     of_q, of_k, of_v = passes.backward(arrays, parsed, ("q", "k", "v"))
     return of_q, of_k, of_v
 

@@ -6,7 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ._dispatch import Problem, dispatch
-from ._layout import FLOATS, INTEGERS, Layout, Sizes, require_dtype, require_one_float_type
+from ._layout import (
+    FLOATS,
+    INTEGERS,
+    Layout,
+    Sizes,
+    require_cache_types,
+    require_dtype,
+    require_one_float_type,
+)
 from ._native import ATTENTION, BACKWARD
 
 ALIGNMENTS = {"bottom_right": 0, "top_left": 1}
@@ -61,7 +69,7 @@ def require_gradients(arrays: Arrays) -> None:
 def _fields(names: Sequence[str], layouts: Sequence[Layout], options: Options) -> dict[str, Any]:
     named = dict(zip(names, layouts, strict=True))
     named.pop("seed", None)
-    require_one_float_type(q=named["q"], k=named["k"], v=named["v"])
+    require_cache_types(named, "k", "v", q=named["q"])
     for name, allowed in _TYPES.items():
         require_dtype(named.get(name), allowed, name)
     return named | options._asdict()

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 Sizes = tuple[int, ...]
 
-ITEM_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "bool": 1}
 FLOATS = ("float32", "float16", "bfloat16")
 INTEGERS = ("int32", "int64")
+FP8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+E4M3, E2M1, E8M0 = FP8[0], "float4_e2m1fn_x2", "float8_e8m0fnu"
+NARROW = (*FP8, E2M1)
+ITEM_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
+ITEM_BYTES |= dict.fromkeys(("bool", "uint8", *NARROW, E8M0), 1)
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,20 @@ def require_dtype(layout: Layout | None, allowed: Sequence[str], name: str) -> N
     if layout is not None and layout.dtype not in allowed:
         choices = " or ".join(filter(None, (", ".join(allowed[:-1]), allowed[-1])))
         raise TypeError(f"{name}: dtype is {layout.dtype}, but must be {choices}")
+
+
+def require_cache_types(
+    named: Mapping[str, Layout | None], k: str, v: str, /, **others: Layout | None
+) -> None:
+    """The cache, named `k` and `v`, has the type of the other arrays, or else is FP8."""
+    keys, values = named[k], named[v]
+    if keys is None or values is None or keys.dtype not in FP8:
+        require_one_float_type(**others, **{k: keys, v: values})
+    else:
+        require_one_float_type(**others)
+        require_dtype(values, (keys.dtype,), v)
+    for name in ("k_scale", "v_scale"):
+        require_dtype(named.get(name), ("float32",), name)
 
 
 def require_one_float_type(**layouts: Layout | None) -> None:

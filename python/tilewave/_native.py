@@ -9,10 +9,10 @@ from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int32, c_int64, 
 from pathlib import Path
 from typing import Any
 
-from ._layout import Layout, Sizes
+from ._layout import E8M0, FLOATS, INTEGERS, NARROW, Layout, Sizes
 from ._os import LIBRARY
 
-_DTYPES = {"float32": 0, "float16": 1, "bfloat16": 2, "bool": 3, "int32": 4, "int64": 5}
+_DTYPES = {name: code for code, name in enumerate((*FLOATS, "bool", *INTEGERS, *NARROW, E8M0))}
 _ERRORS: dict[int, type[Exception]] = {1: ValueError, 2: ValueError, 3: MemoryError}
 _MAX_RANK = 64
 BACKWARD = 3
@@ -198,15 +198,34 @@ CONV = Operation(
     direction=c_int32,
     accumulate=c_int32,
 )
-MATMUL = Operation("matmul", ("a", "b", "bias", "output"))
+MATMUL = Operation(
+    "matmul",
+    (
+        *("a", "b", "bias", "output", "scale_a", "scale_b", "tensor_scale_a", "tensor_scale_b"),
+        *("output_scale", "amax"),
+    ),
+    block_a=_Int64s,
+    block_b=_Int64s,
+)
+
+_CAST = ("input", "output", "scale", "tensor_scale")
+QUANTIZE = Operation(
+    "quantize",
+    (*_CAST, "transposed", "scale_transposed", "tensor_scale_transposed", "amax"),
+    ("seed",),
+    block=_Int64s,
+    **dict.fromkeys(("scales_given", "power_of_two", "stochastic", "hadamard"), c_int32),
+)
+DEQUANTIZE = Operation("dequantize", _CAST, block=_Int64s)
 
 _SEQUENCES = ("cu_seqlens_q", "cu_seqlens_k", "kv_lengths", "block_table")
 _MORE_INPUTS = ("sink_logits", "alibi_slopes", *_SEQUENCES)
 _GRADIENTS = tuple(f"{name}_gradient" for name in ("output", "lse", "q", "k", "v", "bias", "sink"))
+_CACHE_SCALES = dict.fromkeys(("k_scale", "v_scale"), POINTER(_Tensor))
 ATTENTION = Operation(
     "attention",
     ("q", "k", "v", "bias", "output", "lse"),
-    (*_MORE_INPUTS, "seed", *_GRADIENTS),
+    (*_MORE_INPUTS, "seed", *_GRADIENTS, *_CACHE_SCALES),
     scale=POINTER(c_double),
     causal=c_int32,
     align=c_int32,
@@ -217,6 +236,7 @@ ATTENTION = Operation(
     dropout_p=c_double,
     direction=c_int32,
     accumulate=c_int32,
+    **_CACHE_SCALES,
 )
 MERGE_ATTENTION = Operation(
     "merge_attention",
@@ -230,6 +250,8 @@ APPEND_KV = Operation(
         *("k", "v", "k_pages", "v_pages", "block_table", "kv_lengths", "cu_seqlens"),
         *("rotary_cos", "rotary_sin", "q", "rotated_q"),
     ),
+    tuple(_CACHE_SCALES),
     rotary_interleaved=c_int32,
     reserved=c_int32,
+    **_CACHE_SCALES,
 )

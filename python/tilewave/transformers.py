@@ -1,4 +1,5 @@
-"""`attn_implementation="tilewave"` for transformers. Importing `tilewave` registers it."""
+"""For transformers: `attn_implementation="tilewave"`, which importing `tilewave` registers, and a
+cache of FP8."""
 
 from __future__ import annotations
 
@@ -10,6 +11,9 @@ from transformers.masking_utils import AttentionMaskInterface, sdpa_mask
 from transformers.modeling_utils import AttentionInterface
 
 from ._attention import attention
+from ._transformers_cache import Fp8Cache, scale_of
+
+__all__ = ["Fp8Cache", "attention_forward", "attention_mask"]
 
 
 def attention_forward(
@@ -56,6 +60,8 @@ def attention_forward(
         softcap=softcap,
         dropout_p=dropout,
         scale=scaling,
+        k_scale=scale_of(key),
+        v_scale=scale_of(value),
     )
     return output, None
 

@@ -95,7 +95,7 @@ def test_a_bias_row_of_finfo_min_is_finite(dtype):
         ({"kv_lengths": torch.ones(1)}, TypeError, "kv_lengths"),
         ({"kv_lengths": torch.tensor([5])}, ValueError, "kv_lengths: entry 0 is 5"),
         ({"kv_lengths": torch.tensor([-1])}, ValueError, "kv_lengths: entry 0 is -1"),
-        ({"k_scale": 0.0}, NotImplementedError, "k_scale"),
+        ({"k_scale": 0.0}, ValueError, "k_scale"),
     ],
 )
 def test_bad_arguments_are_named(options, error, message):

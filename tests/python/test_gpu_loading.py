@@ -66,10 +66,30 @@ def test_capabilities_come_from_the_code_and_decide_the_precision():
     env = environment("gfx1201,gfx942")
     rdna, cdna = (set(device["capabilities"]) for device in gpu_info(env)["devices"])
     assert (rdna - cdna, cdna - rdna) == (
-        {"wmma", "matrix_bf16x3"},
-        {"mfma", "matrix_f32", "matrix_tf32"},
+        {"wmma", "matrix_bf16x3", "matrix_e4m3"},
+        {"mfma", "matrix_f32", "matrix_tf32", "matrix_e4m3fnuz"},
     )
     assert tilewave("explain", "--json", MATMUL, env=env).records[0]["precision"] == "f16"
+
+
+FP8_STEP = """
+import torch, tilewave as tw
+from tilewave import fp8
+for device in ("gpu:0", "gpu:1", "gpu:2", "cpu"):
+    with tw.options(device=device), tw.trace() as calls, fp8.autocast():
+        fp8.Linear(24, 40)(torch.randn(5, 24, requires_grad=True).bfloat16()).sum().backward()
+    print(*[call["fp8"] for call in calls if call["op"] == "matmul"])
+"""
+
+
+def test_fp8_is_native_where_there_are_instructions_and_says_so():
+    needs_targets("gfx1201", "gfx942", "gfx1151")
+    env = environment("gfx1201,gfx942,gfx1151")
+    expected = ["native", "native", "conversion", "conversion"]
+    (info,) = tilewave("info", "--json", env=env).records
+    assert [device["fp8"] for device in (*info["gpu"]["devices"], info["cpu"])] == expected
+    assert "FP8: native" in tilewave("info", env=env).stdout
+    assert python(FP8_STEP, env=env).split() == [way for way in expected for _ in range(3)]
 
 
 def test_a_gpu_without_code_of_its_own_takes_its_familys():

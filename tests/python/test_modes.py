@@ -207,7 +207,7 @@ def test_opcheck(name, monkeypatch):
 
 def test_opcheck_of_the_cache_and_of_pytorchs_form():
     x, pages = randn(2, 1, 2, 8), [randn(2, 4, 2, 8, seed=seed) for seed in range(2)]
-    args = (x, x, *pages, torch.tensor([1, 3]), None, None, None, None, None, False)
+    args = (x, x, *pages, torch.tensor([1, 3]), *[None] * 7, False)
     torch.library.opcheck(ops.attention.append_kv, args)
     q = randn(2, 3, 5, 8).requires_grad_()
     args = (q, q, q, None, 0.0, True, None, False)

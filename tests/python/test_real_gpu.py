@@ -9,7 +9,9 @@ from torch import nn
 from torch.nn import functional
 
 import tilewave as tw
+from plain_fp8 import RECIPES, name_of, relative_error
 from support import DTYPES, assert_close, enabled, operations, python, randn
+from tilewave import fp8
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -122,6 +124,16 @@ def test_a_model_trains(compiled):
         ours = torch.compile(on_gpu, backend="aot_eager", fullgraph=True) if compiled else on_gpu
         assert_trains(ours, model.double(), [randn(2, 3, 9, 9)], slack=10)
     assert operations(calls) >= {("conv", "forward"), ("matmul", "forward"), *ATTENTION}
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=name_of)
+def test_an_fp8_layer_trains(recipe):
+    layer, x = fp8.Linear(200, 72).bfloat16(), randn(50, 200, dtype=torch.bfloat16)
+    expected = with_gradients(copy.deepcopy(layer).double(), [x.double()])
+    with fp8.autocast(recipe=recipe):
+        results = with_gradients(layer.cuda(), [x.cuda()])
+    for result, exact in zip(results, expected, strict=True):
+        assert relative_error(result.cpu(), exact) < (0.25 if recipe == fp8.NVFP4() else 0.08)
 
 
 def test_pytorchs_switches_choose_the_precision():

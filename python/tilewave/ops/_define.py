@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .._arrays import layout_of
+from .._arrays import layout_of, torch_dtype
 from .._layout import Layout
 
 
@@ -26,7 +26,7 @@ def define(
 
 
 def empty(layout: Layout, beside: Any) -> Any:
-    dtype = getattr(torch, layout.dtype)
+    dtype = torch_dtype(torch, layout.dtype)
     return beside.new_empty_strided(layout.sizes, layout.strides, dtype=dtype)
 
 

@@ -19,6 +19,7 @@ from ._define import define, empty, packed_like
 _INPUTS = (
     *GRADIENTS,
     *("alibi_slopes", "cu_seqlens_q", "cu_seqlens_k", "kv_lengths", "block_table", "seed"),
+    *("k_scale", "v_scale"),
 )
 _ARGUMENTS = (
     "Tensor q, Tensor k, Tensor v, "
@@ -135,7 +136,7 @@ def _append_kv(k: Any, *rest: Any) -> Any:
 
 
 def _fake_append_kv(k: Any, *rest: Any) -> Any:
-    q = rest[-2]
+    q = rest[-4]
     return k.new_empty(0) if q is None else packed_like(q)
 
 
@@ -143,7 +144,7 @@ append_kv = define(
     "append_kv",
     "(Tensor k, Tensor v, Tensor(a!) k_pages, Tensor(b!) v_pages, Tensor kv_lengths,"
     " Tensor? block_table, Tensor? cu_seqlens, Tensor? rotary_cos, Tensor? rotary_sin, Tensor? q,"
-    " bool rotary_interleaved) -> Tensor",
+    " Tensor? k_scale, Tensor? v_scale, bool rotary_interleaved) -> Tensor",
     _append_kv,
     _fake_append_kv,
     mutates=("k_pages", "v_pages"),
