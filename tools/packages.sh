@@ -74,7 +74,7 @@ build_wheels() {
   local dist=$root/dist targets
   targets=-DTILEWAVE_GPU_TARGETS=$(IFS=';' && echo "${*:-all}")
   need_cross_tools
-  rm -f "$dist"/{tilewave,xformers}-*
+  rm -f "$dist"/{tilewave,xformers,transformer_engine}-*
 
   build_wheel linux "$targets" "-DCMAKE_PREFIX_PATH=$toolchain" \
     "-DCMAKE_C_COMPILER=$toolchain/bin/x86_64-conda-linux-gnu-gcc" \
@@ -89,4 +89,5 @@ build_wheels() {
 
   python -m build --sdist --no-isolation --outdir "$dist" "$root"
   python -m build --wheel --no-isolation --outdir "$dist" "$root/compat/xformers"
+  python -m build --wheel --no-isolation --outdir "$dist" "$root/compat/transformer_engine"
 }

@@ -111,16 +111,18 @@ build_release() {
   build release "$targets" "-DTILEWAVE_GPU_TARGETS=${gpus//$'\n'/;}"
 }
 
-# PyTorch finds our entry point, and diffusers finds xformers, through a distribution's metadata.
+# PyTorch finds our entry point, and other libraries find those in compat, through their metadata.
 write_metadata() {
-  local folder=$root/build/python version
-  mkdir -p "$folder"/{tilewave,xformers}.dist-info
+  local folder=$root/build/python version name
+  mkdir -p "$folder"/{tilewave,xformers,transformer_engine}.dist-info
   version=$(sed -nE 's/^#define TW_VERSION_\w+ ([0-9]+)$/\1/p' "$root/include/tilewave/tilewave.h")
   write_if_changed "$folder/tilewave.dist-info/METADATA" "Name: tilewave" "Version: ${version//$'\n'/.}"
   write_if_changed "$folder/tilewave.dist-info/entry_points.txt" "[torch.backends]" \
     "$(grep '^tilewave = .*autoload' "$root/pyproject.toml" | tr -d '"')"
-  write_if_changed "$folder/xformers.dist-info/METADATA" "Name: xformers" \
-    "Version: $(grep -o '[0-9.]*+tilewave' "$root/compat/xformers/xformers/version.py")"
+  for name in xformers transformer_engine; do
+    write_if_changed "$folder/$name.dist-info/METADATA" "Name: $name" \
+      "Version: $(grep -o '[0-9.]*+tilewave' "$root/compat/$name/$name/version.py")"
+  done
 }
 
 # write_if_changed FILE LINE... A running program may be reading the file.
@@ -136,7 +138,8 @@ prepare() {
   local link=$root/python/tilewave/libtilewave.so
   [[ -L $link ]] || ln -sfn ../../build/release/lib/libtilewave.so "$link"
   export PATH=$root/build/release/bin:$venv/bin:$PATH
-  export PYTHONPATH=$root/python:$root/compat/xformers:$root/build/python${PYTHONPATH:+:$PYTHONPATH}
+  local compat=$root/compat/xformers:$root/compat/transformer_engine
+  export PYTHONPATH=$root/python:$compat:$root/build/python${PYTHONPATH:+:$PYTHONPATH}
 }
 
 # emulated ARCHITECTURES CMD...

@@ -77,11 +77,19 @@ def test_a_wheel_is_small_typed_and_needs_only_the_system(system, tmp_path):
 
 def test_the_linux_wheel(fresh):
     output_of(fresh / "pip", "install", "numpy", built("tilewave-*linux*.whl"))
-    output_of(fresh / "pip", "install", "--no-deps", built("xformers-*.whl"))
+    output_of(
+        fresh / "pip",
+        "install",
+        "--no-deps",
+        built("xformers-*.whl"),
+        built("transformer_engine-*"),
+    )
     assert_it_runs_the_main_job(fresh)
     (info,) = command(fresh / "tilewave", "info", "--json").records
     assert set(info["gpu"]["targets_built"]) == wanted_targets()
     assert "Tilewave" in output_of(fresh / "python", "-m", "xformers.info")
+    program = "import transformer_engine.pytorch as te; print(*te.Linear(3, 5).weight.shape)"
+    assert output_of(fresh / "python", "-c", program) == "5 3\n"
 
 
 def test_the_windows_wheel(tmp_path):
