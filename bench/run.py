@@ -16,6 +16,7 @@ from case import Call, Group
 from cases import GROUPS, TINY, VOLUMES
 from choice import untuned_against_tuned
 from gpu import against_gpu_peer
+from low_precision import fp8_linear
 from measure import (
     SLOW_SECONDS,
     alternate,
@@ -163,7 +164,7 @@ def first_calls(groups: list[Group]) -> None:
 
 def main() -> None:
     parts = ["first-call", "one-thread", "all-threads", "16-bit", "16-bit-peer"]
-    parts += ["volume", "memory", "overhead", "choice", "models", "gpu"]
+    parts += ["fp8", "volume", "memory", "overhead", "choice", "models", "gpu"]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--group", default="", help="only the groups whose name contains this")
     parser.add_argument("--part", action="append", choices=parts, help="only these tables")
@@ -183,6 +184,8 @@ def main() -> None:
         against_peer(groups, len(os.sched_getaffinity(0)), arguments.seconds)
     if "16-bit" in chosen or "16-bit-peer" in chosen:
         sixteen_bit(groups, arguments.seconds, with_peer="16-bit-peer" in chosen)
+    if "fp8" in chosen:
+        fp8_linear(arguments.seconds)
     if "volume" in chosen:
         volumes(arguments.seconds)
     if "memory" in chosen:
