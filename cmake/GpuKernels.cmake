@@ -65,8 +65,8 @@ endif()
 
 # clang writes no dependency file for device code.
 file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/gpu/kernels/*.h)
-foreach(header activation attention_call correlation dropout dtype heads index matrices narrow
-        quantizer sequences visibility winograd)
+foreach(header activation attention_call correlation dropout dtype gate heads index index_call
+        matrices narrow quantizer sequences sparsity visibility winograd)
   list(APPEND kernel_headers ${PROJECT_SOURCE_DIR}/src/core/${header}.h)
 endforeach()
 

@@ -82,7 +82,11 @@ def gpu_compilations() -> list[Job]:
     return [
         *((path, flags("gfx1151")) for path in kernels.glob("*.hip")),
         *((kernels / "matmul.hip", flags(target)) for target in ("gfx1201", "gfx942", "sm_80")),
-        *((kernels / "fp8_matmul.hip", flags(target)) for target in ("gfx1201", "gfx942")),
+        *(
+            (kernels / name, flags(target))
+            for name in ("fp8_matmul.hip", "sparse_linear.hip")
+            for target in ("gfx1201", "gfx942")
+        ),
         *((path, twin) for path in emulator.glob("*.hip")),
     ]
 

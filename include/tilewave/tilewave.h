@@ -456,4 +456,6 @@ TW_API tw_status tw_append_kv_run(const tw_plan* plan, const tw_append_kv_data* 
 }
 #endif
 
+#include "tilewave/operators.h"
+
 #endif /* TILEWAVE_TILEWAVE_H */

@@ -468,3 +468,5 @@ class AppendKvPlan : public Plan {
 };
 
 }  // namespace tilewave
+
+#include "tilewave/operators.hpp"

@@ -66,6 +66,35 @@ std::optional<Tensor> read_optional_tensor(const tw_tensor* pointer, std::string
   return pointer ? std::optional(read_tensor(pointer, what)) : std::nullopt;
 }
 
+Direction forward_or_backward(int32_t direction) {
+  if (direction == TW_FORWARD || direction == TW_BACKWARD) return static_cast<Direction>(direction);
+  throw invalid("direction: ", direction, " is neither TW_FORWARD nor TW_BACKWARD");
+}
+
+Location location(std::span<const tw_tensor* const> given, const Operands& operands) {
+  const auto device = [&](size_t slot) {
+    return read_struct(given[slot], operands[slot].name).device;
+  };
+  const auto place = [&](size_t slot) {
+    return device(slot) == TW_HOST ? concat("the host") : concat("gpu:", device(slot) - 1);
+  };
+  size_t first = 0;
+  while (!given[first]) ++first;
+  for (size_t slot = first; slot < given.size(); ++slot) {
+    if (!given[slot] || device(slot) == device(first)) continue;
+    throw invalid(operands[slot].name, ": is on ", place(slot), ", but ", operands[first].name,
+                  " is on ", place(first));
+  }
+  return device(first) == TW_HOST ? Location() : Location(device(first) - 1);
+}
+
+const Plan& plan_for(std::string_view operation, const tw_plan* handle) {
+  const Plan& plan = required(handle, "plan")->plan;
+  if (op(plan.problem()) != operation)
+    throw invalid("plan: is for ", op(plan.problem()), ", not ", operation);
+  return plan;
+}
+
 }  // namespace tw::api
 
 const char* tw_last_error() { return tw::api::last_error; }

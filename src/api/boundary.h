@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstring>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -84,5 +85,9 @@ T read_struct(const T* pointer, std::string_view what) {
 void require_unused(int32_t reserved, std::string_view what);
 Tensor read_tensor(const tw_tensor* pointer, std::string_view what);
 std::optional<Tensor> read_optional_tensor(const tw_tensor* pointer, std::string_view what);
+Direction forward_or_backward(int32_t direction);
+// Where all of a problem's tensors are. `given` has them by slot.
+Location location(std::span<const tw_tensor* const> given, const Operands& operands);
+const Plan& plan_for(std::string_view operation, const tw_plan* handle);
 
 }  // namespace tw::api

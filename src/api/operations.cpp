@@ -75,11 +75,6 @@ DequantizeProblem inputs(const tw_dequantize_problem& given) {
           read_scaling(given.scale, given.tensor_scale, given.block, "")};
 }
 
-Direction forward_or_backward(int32_t direction) {
-  if (direction == TW_FORWARD || direction == TW_BACKWARD) return static_cast<Direction>(direction);
-  throw invalid("direction: ", direction, " is neither TW_FORWARD nor TW_BACKWARD");
-}
-
 AttentionProblem inputs(const tw_attention_problem& given) {
   AttentionProblem attention;
   attention.q = read_tensor(given.q, "q");
@@ -223,21 +218,6 @@ auto tensors(const tw_append_kv_problem& p) {
                     p.rotated_q,  p.k_scale,    p.v_scale};
 }
 
-Location location(std::span<const tw_tensor* const> given, const Operands& operands) {
-  const auto device = [&](size_t slot) {
-    return read_struct(given[slot], operands[slot].name).device;
-  };
-  const auto place = [&](size_t slot) {
-    return device(slot) == TW_HOST ? concat("the host") : concat("gpu:", device(slot) - 1);
-  };
-  for (size_t slot = 1; slot < given.size(); ++slot) {
-    if (!given[slot] || device(slot) == device(0)) continue;
-    throw invalid(operands[slot].name, ": is on ", place(slot), ", but ", operands[0].name,
-                  " is on ", place(0));
-  }
-  return device(0) == TW_HOST ? Location() : Location(device(0) - 1);
-}
-
 template <class... Pointers>
 Buffers slots(Pointers... pointers) {
   return {static_cast<std::byte*>(const_cast<void*>(static_cast<const void*>(pointers)))...};
@@ -306,10 +286,7 @@ tw_status make_plan(const tw_context* context, const Given* pointer, tw_plan** p
 template <class P, class Data>
 tw_status run(const tw_plan* handle, const Data* data, void* workspace, void* stream) {
   return guarded([&] {
-    const Plan& plan = required(handle, "plan")->plan;
-    if (op(plan.problem()) != P::kOp) {
-      throw invalid("plan: is for ", op(plan.problem()), ", not ", P::kOp);
-    }
+    const Plan& plan = plan_for(P::kOp, handle);
     plan.run(buffers(std::get<P>(plan.problem()), read_struct(data, "data")),
              {static_cast<std::byte*>(workspace), stream});
   });

@@ -32,6 +32,13 @@ std::string_view FieldReader::require(std::string_view key) {
   throw invalid("the field ", key, "= is missing");
 }
 
+Index FieldReader::size(std::string_view key) {
+  const Index value = parse_integer(require(key), key);
+  if (value < 0) throw invalid(key, ": ", value, " is negative");
+  check_sizes({value}, key);
+  return value;
+}
+
 bool FieldReader::flag(std::string_view key) {
   return parse_switch(find(key).value_or("off"), key);
 }

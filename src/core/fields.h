@@ -21,6 +21,7 @@ class FieldReader {
 
   std::optional<std::string_view> find(std::string_view key);
   std::string_view require(std::string_view key);
+  Index size(std::string_view key);
   bool flag(std::string_view key);  // A bare word, or key=on.
 
   DType dtype();

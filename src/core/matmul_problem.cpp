@@ -156,13 +156,7 @@ double MatmulProblem::flops() const {
 
 MatmulProblem MatmulProblem::parse(FieldReader& fields) {
   const DType dtype = fields.dtype();
-  const auto size = [&](std::string_view key) {
-    const Index value = parse_integer(fields.require(key), key);
-    if (value < 0) throw invalid(key, ": ", value, " is negative");
-    check_sizes({value}, key);
-    return value;
-  };
-  const Index m = size("m"), n = size("n"), k = size("k");
+  const Index m = fields.size("m"), n = fields.size("n"), k = fields.size("k");
   const auto batch_text = fields.find("batch");
   const Sizes batch = batch_text ? parse_sizes(*batch_text, "batch") : Sizes{};
   const auto type = [&](std::string_view key, DType usual) {

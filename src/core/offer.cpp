@@ -24,4 +24,20 @@ Configuration chained(std::string name, std::vector<Configuration> steps) {
   return all;
 }
 
+Offer led_by(size_t leading, const std::vector<std::vector<Configuration>>& steps) {
+  Offer offer;
+  for (const Configuration& leader : steps[leading]) {
+    const auto rank = [&](const Configuration& way) {
+      return std::pair(way.precision != "f32" && way.precision != leader.precision, way.seconds);
+    };
+    std::vector<Configuration> chain;
+    chain.reserve(steps.size());
+    for (size_t i = 0; i < steps.size(); ++i) {
+      chain.push_back(i == leading ? leader : *std::ranges::min_element(steps[i], {}, rank));
+    }
+    offer.configurations.push_back(chained(leader.name, std::move(chain)));
+  }
+  return offer;
+}
+
 }  // namespace tw

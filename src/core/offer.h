@@ -57,4 +57,8 @@ struct Offer {
   static Offer refuse(std::string reason) { return {{}, std::move(reason)}; }
 };
 
+// A chain for each way of taking this step. The others take their fastest way that is as
+// precise.
+Offer led_by(size_t leading, const std::vector<std::vector<Configuration>>& steps);
+
 }  // namespace tw

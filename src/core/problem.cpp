@@ -18,10 +18,11 @@ template <class P>
 constexpr Parser kParser = {P::kOp,
                             [](FieldReader& fields) -> Problem { return P::parse(fields); }};
 
-constexpr Parser kParsers[] = {kParser<ConvProblem>,      kParser<MatmulProblem>,
-                               kParser<AttentionProblem>, kParser<MergeProblem>,
-                               kParser<AppendProblem>,    kParser<QuantizeProblem>,
-                               kParser<DequantizeProblem>};
+constexpr Parser kParsers[] = {
+    kParser<ConvProblem>,        kParser<MatmulProblem>,   kParser<AttentionProblem>,
+    kParser<MergeProblem>,       kParser<AppendProblem>,   kParser<QuantizeProblem>,
+    kParser<DequantizeProblem>,  kParser<SwigluProblem>,   kParser<IndexAddProblem>,
+    kParser<IndexSelectProblem>, kParser<SparsifyProblem>, kParser<SparseLinearProblem>};
 
 const Parser* find_parser(std::string_view op) {
   for (const Parser& parser : kParsers) {

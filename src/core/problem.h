@@ -8,14 +8,19 @@
 #include "core/append_problem.h"
 #include "core/attention_problem.h"
 #include "core/conv_problem.h"
+#include "core/index_problems.h"
 #include "core/matmul_problem.h"
 #include "core/merge_problem.h"
 #include "core/quantize_problem.h"
+#include "core/sparse_problems.h"
+#include "core/swiglu_problem.h"
 
 namespace tw {
 
-using Problem = std::variant<ConvProblem, MatmulProblem, AttentionProblem, MergeProblem,
-                             AppendProblem, QuantizeProblem, DequantizeProblem>;
+using Problem =
+    std::variant<ConvProblem, MatmulProblem, AttentionProblem, MergeProblem, AppendProblem,
+                 QuantizeProblem, DequantizeProblem, SwigluProblem, IndexAddProblem,
+                 IndexSelectProblem, SparsifyProblem, SparseLinearProblem>;
 
 bool is_op_name(std::string_view word);
 

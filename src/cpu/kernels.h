@@ -7,8 +7,11 @@
 #include <cstddef>
 
 #include "core/dtype.h"
+#include "core/gate.h"
 #include "core/index.h"
+#include "core/index_call.h"
 #include "core/quantizer.h"
+#include "core/sparsity.h"
 #include "cpu/attention_task.h"
 #include "cpu/conv_task.h"
 
@@ -61,13 +64,70 @@ struct Scales {
   }
 };
 
+// Where a block of sums goes through the gate. The data of a bias, and of the pre-activations that
+// a forward pass writes, may be null.
+struct GatedResult {
+  GateStep step;
+  Destination output, biases[2], pre[2], gradients[2];
+
+  TW_INLINE GatedResult from(Index row, Index column) const {
+    const auto at = [&](const Destination& x) { return x.data ? x.from(row, column) : x; };
+    return {step,
+            at(output),
+            {at(biases[0]), at(biases[1])},
+            {at(pre[0]), at(pre[1])},
+            {at(gradients[0]), at(gradients[1])}};
+  }
+};
+
+struct GateTask {
+  const float* sums[2];  // A backward pass has only the first. Whole vectors of them are read.
+  Index step, rows, columns;
+  GatedResult result;
+};
+
 struct MatmulTask {
   Index rows, columns, depth;
   Source a;  // [rows, depth]
   Source b;  // [depth, columns]
   Result result;
   const Scales *a_scales = nullptr, *b_scales = nullptr;  // A scaled product has both.
+  // Only the `matmul` kernel takes these.
+  const GatedResult* gated = nullptr;  // In place of `result`.
+  Source second_b{};
+  Destination row_sums{};  // One column, for the sum of each row of a.
 };
+
+// output = input · weightᵀ + bias, for a block of the output.
+struct SparseTask {
+  Index rows, columns, depth;
+  Index strip_bytes;  // How much of the input the L1 cache is to hold.
+  Source input;
+  Packed weight;
+  Result result;
+};
+constexpr Index kSparseRows = 512, kSparseColumns = 512, kSparseVectors = 8;
+
+struct SparsifyTask {
+  const SparsifyCall& call;
+  Index row, column;  // Of a square of this side.
+};
+constexpr Index kSparsifySide = 128;
+
+struct IndexEntry {
+  Index table_row, picked_row;
+};
+
+struct IndexTask {
+  const IndexCall& call;
+  Interval rows;  // Picked ones in a gather, and the table's in a scatter.
+  Interval lines, columns;
+  // A scatter's, in the order of the table's rows and then of the picked ones.
+  const IndexEntry* entries = nullptr;
+  Index entry_count = 0;
+  bool accumulates = false;
+};
+constexpr Index kIndexColumns = 8192;
 
 struct QuantizeTask {
   const Quantizer& quantizer;
@@ -109,6 +169,10 @@ struct Kernels {
   Kernel<RowsTask<MergeCall>> merge, merge_gradient;
   Kernel<RowsTask<AppendCall>> append;
   Kernel<QuantizeTask> measure, quantize, dequantize;
+  Kernel<GateTask> gate;
+  Kernel<SparseTask> sparse_linear;
+  Kernel<SparsifyTask> sparsify;
+  Kernel<IndexTask> gather, scatter;  // These use only the first half of the scratch.
 
   TW_INLINE DType precision(DType dtype) const {
     return bf16_dot && dtype == DType::kBf16 ? DType::kBf16 : DType::kF32;

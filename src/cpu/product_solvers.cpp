@@ -1,4 +1,4 @@
-// Matmul and 1×1 convolution: the choice of kernel and orientation, and the cut into tasks.
+// Matmul, SwiGLU and 1×1 convolution: the choice of kernel and orientation, and the cut into tasks.
 #include <utility>
 
 #include "core/product.h"
@@ -22,9 +22,41 @@ double copy_cycles(const ProductAxis& along, const ProductAxis& other, Index Pro
   return volume(along.size, other.size) * each;
 }
 
-void run_product(const Product& p, Kernel<MatmulTask> kernel, Blocks blocks, const Threads& threads,
-                 const Buffers& buffers) {
-  const Index down = ceil_div(p.m.size, blocks.rows), across = ceil_div(p.n.size, blocks.columns);
+GatedResult gated_result(const Product& p, const Buffers& buffers) {
+  const Index bytes = size_of(p.dtype);
+  const auto matrix = [&](int slot) {
+    return Destination{buffer_at(buffers, slot, 0), p.dtype, p.m.output * bytes,
+                       p.n.output * bytes};
+  };
+  const auto bias = [&](const StridedSlot& of) {
+    return Destination{buffer_at(buffers, of.slot, 0), p.dtype, 0, of.stride * bytes};
+  };
+  const ProductGate& gate = p.gate;
+  return {gate.step,
+          matrix(p.output_slot),
+          {bias(gate.biases[0]), bias(gate.biases[1])},
+          {matrix(gate.pre_slots[0]), matrix(gate.pre_slots[1])},
+          {matrix(gate.gradient_slots[0]), matrix(gate.gradient_slots[1])}};
+}
+
+// The kernels for few rows leave their sums in the half of the scratch that they do not use.
+void run_then_gate(Kernel<MatmulTask> kernel, const Kernels& kernels, MatmulTask task,
+                   std::byte* scratch) {
+  GateTask gate{{}, kBlockColumns, task.rows, task.columns, *task.gated};
+  for (int i = 0; i < (gate.result.step == GateStep::kApply ? 2 : 1); ++i) {
+    std::byte* sums = scratch + kScratchBytes / 2 + i * kMaxStreamRows * kBlockColumns * 4;
+    task.result = {{sums, DType::kF32, 4 * kBlockColumns, 4}};
+    kernel(task, scratch);
+    gate.sums[i] = reinterpret_cast<const float*>(sums);
+    task.b = task.second_b;
+  }
+  kernels.gate(gate, scratch);
+}
+
+void run_product(const Product& p, Kernel<MatmulTask> kernel, const Kernels& kernels, Blocks blocks,
+                 const Threads& threads, const Buffers& buffers) {
+  const Index down = ceil_div(p.m.size, blocks.rows);
+  const Index across = max(ceil_div(p.n.size, blocks.columns), p.has_row_sums() ? 1 : 0);
   const Index bytes = size_of(p.dtype);
   threads.parallel_for(p.count() * down * across, [&](Index index, std::byte* scratch) {
     ProductAxis offset = p.origin;
@@ -47,16 +79,25 @@ void run_product(const Product& p, Kernel<MatmulTask> kernel, Blocks blocks, con
       return Destination{buffer_at(buffers, slot, offset.*stride * bytes), p.dtype,
                          rows.*stride * bytes, columns.*stride * bytes};
     };
-    kernel(
-        {.rows = min(blocks.rows, p.m.size - row),
-         .columns = min(blocks.columns, p.n.size - column),
-         .depth = p.k.size,
-         .a = matrix(p.a_slot, &ProductAxis::a, p.m, p.k).source(),
-         .b = matrix(p.b_slot, &ProductAxis::b, p.k, p.n).source(),
-         .result = {matrix(p.output_slot, &ProductAxis::output, p.m, p.n),
-                    matrix(p.bias_slot, &ProductAxis::bias, p.m, p.n).source(),
-                    matrix(p.addend_slot, &ProductAxis::addend, p.m, p.n).source(), p.activation}},
-        scratch);
+    MatmulTask task{
+        .rows = min(blocks.rows, p.m.size - row),
+        .columns = min(blocks.columns, p.n.size - column),
+        .depth = p.k.size,
+        .a = matrix(p.a_slot, &ProductAxis::a, p.m, p.k).source(),
+        .b = matrix(p.b_slot, &ProductAxis::b, p.k, p.n).source(),
+        .result = {matrix(p.output_slot, &ProductAxis::output, p.m, p.n),
+                   matrix(p.bias_slot, &ProductAxis::bias, p.m, p.n).source(),
+                   matrix(p.addend_slot, &ProductAxis::addend, p.m, p.n).source(), p.activation}};
+    if (p.has_row_sums() && column == 0) {
+      const Index stride = p.row_sums.stride * bytes;
+      task.row_sums = {buffer_at(buffers, p.row_sums.slot, row * stride), p.dtype, stride, 0};
+    }
+    if (!p.has_gate()) return kernel(task, scratch);
+    const GatedResult gated = gated_result(p, buffers).from(row, column);
+    task.gated = &gated;
+    task.second_b = matrix(p.gate.second_b_slot, &ProductAxis::b, p.k, p.n).source();
+    kernel == kernels.matmul ? kernel(task, scratch)
+                             : run_then_gate(kernel, kernels, task, scratch);
   });
 }
 
@@ -113,14 +154,17 @@ class Oriented {
 
   void add(Offer& offer, std::string_view name, Kernel<MatmulTask> kernel, DType precision,
            Index row_unit, double cycles) const {
+    const Index weights = p_.gate.step == GateStep::kApply ? 2 : 1;
     offer.configurations.push_back(device_.configure(
-        concat(name, suffix_), precision, volume(p_.count()) * (cycles + kTaskCycles),
+        concat(name, suffix_), precision, volume(p_.count(), weights) * (cycles + kTaskCycles),
         [&](const Threads& threads) {
-          const Blocks blocks =
-              cut_product({p_.m.size, p_.n.size}, p_.count(),
-                          {max(row_unit, 1), kernels_.tile_columns}, threads.count());
-          return [p = p_, kernel, blocks, threads](const Buffers& buffers, const Queue& /*queue*/) {
-            run_product(p, kernel, blocks, threads, buffers);
+          Blocks blocks =
+              cut_product({p_.m.size, weights * p_.n.size}, p_.count(),
+                          {max(row_unit, 1), weights * kernels_.tile_columns}, threads.count());
+          blocks.columns = ceil_div(blocks.columns, weights);
+          return [p = p_, kernel, all = &kernels_, blocks, threads](const Buffers& buffers,
+                                                                    const Queue& /*queue*/) {
+            run_product(p, kernel, *all, blocks, threads, buffers);
           };
         }));
   }
@@ -133,11 +177,13 @@ class Oriented {
 
 Offer offer_both_ways(const Product& product, const Device& device, bool tiled, bool few_rows) {
   Offer offer;
-  for (const Oriented& way :
-       {Oriented(product, "", device), Oriented(product.transposed(), "_transposed", device)}) {
+  const auto add = [&](const Oriented& way) {
     if (tiled) way.add_tiled(offer);
-    if (few_rows) way.add_few_rows(offer);
-  }
+    if (few_rows && !product.has_row_sums()) way.add_few_rows(offer);
+  };
+  add({product, "", device});
+  if (!product.has_gate() && !product.has_row_sums())
+    add({product.transposed(), "_transposed", device});
   return offer;
 }
 
@@ -174,6 +220,15 @@ Offer few_rows_matmul(const MatmulProblem& matmul, const Device& device) {
   return Offer::refuse(concat("needs m or n of at most ", kMaxStreamRows,
                               " with the larger matrix contiguous along k, or of at most ",
                               kTileRows, " with it contiguous across k"));
+}
+
+Offer fused_swiglu(const SwigluProblem& swiglu, const Device& device) {
+  std::vector<std::vector<Configuration>> steps;
+  for (const Product& product : swiglu.products()) {
+    steps.push_back(
+        offer_both_ways(product, device, /*tiled=*/true, /*few_rows=*/true).configurations);
+  }
+  return led_by(0, steps);
 }
 
 Offer gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance) {

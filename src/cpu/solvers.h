@@ -93,5 +93,9 @@ Offer merge_attention(const MergeProblem& p, const Device& device);
 Offer append_kv(const AppendProblem& p, const Device& device);
 Offer quantize(const QuantizeProblem& p, const Device& device);
 Offer dequantize(const DequantizeProblem& p, const Device& device);
+Offer fused_swiglu(const SwigluProblem& swiglu, const Device& device);
+Offer index_rows(const IndexingProblem& p, const Device& device);
+Offer sparsify(const SparsifyProblem& p, const Device& device);
+Offer sparse_linear(const SparseLinearProblem& p, const Device& device);
 
 }  // namespace tw::cpu

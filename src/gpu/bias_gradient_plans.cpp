@@ -54,6 +54,8 @@ class BiasGradientPlan {
     const Index elements = chunks ? kChunkBytes / size_of(nest.dtype) : 1;
     const bool filter_chunks = chunks && lies_in_chunks(nest, &Offsets::output, nest.filters);
     BiasGradientArguments a;
+    a.dtype = nest.dtype;
+    a.in_chunks = chunks;
     a.positions = 1;
     for (int i = 0; i < kPixelAxes; ++i) {
       const Loop& pixels = nest.axes[i].outputs;
@@ -81,7 +83,7 @@ class BiasGradientPlan {
     const BiasGradientArguments& a = arguments_;
     const Index tile_filters = Index{a.load_filters} << a.across_bits;
     Work work{.op = "bias_gradient",
-              .kernel = concat("tw_bias_gradient_", name(dtype), chunks ? "_chunks" : "_gather"),
+              .kernel = "tw_bias_gradient",
               .dtype = dtype,
               .tiles = ceil_div(a.filters, tile_filters),
               .steps = ceil_div(a.positions, step_positions()),

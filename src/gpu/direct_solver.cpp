@@ -195,11 +195,14 @@ class DirectPlan {
     seat_threads();
 
     const std::string_view op = sums_weights_ ? "direct_weights" : "direct";
-    Work work{.op = op,
-              .kernel = concat("tw_", op, "_", tw::name(part.dtype), "_", name()),
-              .dtype = part.dtype,
-              .bytes = tensor_bytes(part),
-              .multiplier = Multiplier::kFma};
+    const bool either_half = sums_weights_ && part.dtype != DType::kF32;
+    a_.is_bf16 = part.dtype == DType::kBf16;
+    Work work{
+        .op = op,
+        .kernel = concat("tw_", op, "_", either_half ? "half" : tw::name(part.dtype), "_", name()),
+        .dtype = part.dtype,
+        .bytes = tensor_bytes(part),
+        .multiplier = Multiplier::kFma};
     sums_weights_ ? count_weight_work(work, load) : count_output_work(work, load);
     a_.steps = work.steps;
     const Index splits = sums_weights_ ? useful_splits(device, work, kLeastSplitSteps) : 1;

@@ -14,26 +14,20 @@ double operand_elements(const Product& p, const ProductAxis& rows, Index Product
   return count;
 }
 
-Fetch fetch(const Matrix& matrix, Index rows, Index terms, Index bytes) {
-  if (runs_in_chunks(terms, matrix.column_stride, bytes, matrix.row_stride))
-    return Fetch::along_terms;
-  return runs_in_chunks(rows, matrix.row_stride, bytes, matrix.column_stride) ? Fetch::along_rows
-                                                                              : Fetch::gather;
-}
-
 }  // namespace
 
 std::vector<Configuration> matmul_plans(Product product, const Device& device,
                                         const Allowance& allowance, Result result) {
   // The kernels store along their rows, so those should be the output's contiguous axis.
-  if (product.m.output == 1 && product.n.output != 1) product = product.transposed();
+  const bool is_plain = !product.has_gate() && !product.has_row_sums();
+  if (is_plain && product.m.output == 1 && product.n.output != 1) product = product.transposed();
   const Product& p = product;
   const Index bytes = size_of(p.dtype), result_bytes = result == Result::kF32 ? 4 : bytes;
   const auto strides = [&](Index ProductAxis::* tensor, const ProductAxis& rows,
                            const ProductAxis& columns, Index unit) {
     return matrix(p.origin.*tensor * unit, rows.*tensor * unit, columns.*tensor * unit);
   };
-  ProductArguments a;
+  MatmulArguments a;
   a.rows = p.count() == 0 ? 0 : p.n.size;
   a.columns = p.m.size;
   a.terms = p.k.size;
@@ -50,10 +44,14 @@ std::vector<Configuration> matmul_plans(Product product, const Device& device,
   a.output_in_chunks =
       runs_in_chunks(a.rows, a.output.row_stride, result_bytes, a.output.column_stride);
 
-  const Fetch left = fetch(a.left, a.rows, a.terms, bytes);
-  const Fetch right = fetch(a.right, a.columns, a.terms, bytes);
+  const Fetch left = fetch_for(a.left, a.rows, a.terms, bytes);
+  const Fetch right = fetch_for(a.right, a.columns, a.terms, bytes);
   bool gathers =
       left == Fetch::gather || right == Fetch::gather || !in_chunks(a.left.data, a.right.data);
+  if (p.gate.step == GateStep::kApply) {
+    a.rows *= 2;
+    gathers |= left == Fetch::along_rows;  // A chunk cannot hold rows of both weights.
+  }
   std::vector<BatchAxis> batch;
   for (const ProductAxis& given : p.batch) {
     const BatchAxis& axis = batch.emplace_back(
@@ -73,7 +71,9 @@ std::vector<Configuration> matmul_plans(Product product, const Device& device,
                    .addend_slot = p.addend_slot,
                    .output_slot = p.output_slot,
                    .operand_bytes = volume(bytes) * (operand_elements(p, p.m, &ProductAxis::a) +
-                                                     operand_elements(p, p.n, &ProductAxis::b))};
+                                                     operand_elements(p, p.n, &ProductAxis::b)),
+                   .gate = p.gate,
+                   .column_sums = p.row_sums};
   any.set_batch(batch);
   TiledProduct best = any;
   if (!gathers) {

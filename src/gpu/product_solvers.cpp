@@ -1,5 +1,5 @@
-// The solvers that run on the product kernels: matmul, and convolution as a plain or implicit
-// product.
+// The solvers that run on the product kernels: matmul, SwiGLU, and convolution as a plain or
+// implicit product.
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -33,8 +33,7 @@ std::optional<Product> summed_over_pixels(const Correlation& nest, const Slots& 
   return product;
 }
 
-// A configuration for each plan of the part that takes longest. The other parts and the bias
-// gradient each take their fastest plan that is as precise.
+// The part that takes longest leads.
 Offer offer_parts(const Lowering& lowering, const Device& device, const Allowance& allowance,
                   const auto& plans_of) {
   std::vector<Plans> parts;
@@ -47,18 +46,7 @@ Offer offer_parts(const Lowering& lowering, const Device& device, const Allowanc
   if (lowering.bias_gradient) parts.push_back(bias_gradient_plans(lowering, device, allowance));
   if (parts.size() == 1) return {std::move(parts[0])};
 
-  Offer offer;
-  for (const Configuration& leader : parts[longest]) {
-    const auto rank = [&](const Configuration& plan) {
-      return std::pair(plan.precision != "f32" && plan.precision != leader.precision, plan.seconds);
-    };
-    Plans steps;
-    for (size_t i = 0; i < parts.size(); ++i) {
-      steps.push_back(i == longest ? leader : *std::ranges::min_element(parts[i], {}, rank));
-    }
-    offer.configurations.push_back(chained(leader.name, std::move(steps)));
-  }
-  return offer;
+  return led_by(longest, parts);
 }
 
 }  // namespace
@@ -66,6 +54,13 @@ Offer offer_parts(const Lowering& lowering, const Device& device, const Allowanc
 Offer tiled_matmul(const MatmulProblem& matmul, const Device& device, const Allowance& allowance) {
   if (matmul.is_scaled()) return {scaled_plans(matmul, device, allowance)};
   return {matmul_plans(Product::of(matmul), device, allowance)};
+}
+
+Offer fused_swiglu(const SwigluProblem& swiglu, const Device& device, const Allowance& allowance) {
+  std::vector<Plans> steps;
+  for (const Product& product : swiglu.products())
+    steps.push_back(matmul_plans(product, device, allowance));
+  return led_by(0, steps);
 }
 
 Offer gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance) {

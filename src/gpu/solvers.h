@@ -22,5 +22,9 @@ Offer merge_attention(const MergeProblem& p, const Device& device);
 Offer append_kv(const AppendProblem& p, const Device& device);
 Offer quantize(const QuantizeProblem& p, const Device& device);
 Offer dequantize(const DequantizeProblem& p, const Device& device);
+Offer fused_swiglu(const SwigluProblem& swiglu, const Device& device, const Allowance& allowance);
+Offer index_rows(const IndexingProblem& p, const Device& device);
+Offer sparsify(const SparsifyProblem& p, const Device& device);
+Offer sparse_linear(const SparseLinearProblem& p, const Device& device, const Allowance& allowance);
 
 }  // namespace tw::gpu

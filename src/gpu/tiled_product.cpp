@@ -36,11 +36,7 @@ Index outer_count(const TiledProduct& product) {
 }
 
 std::string fetch_names(const TiledProduct& product) {
-  const auto name = [](Fetch fetch) {
-    if (fetch == Fetch::gather) return "gather";
-    return fetch == Fetch::along_terms ? "along_terms" : "along_rows";
-  };
-  return concat(name(product.left), "_", name(product.right));
+  return concat(fetch_name(product.left), "_", fetch_name(product.right));
 }
 
 class ProductPlan {
@@ -54,7 +50,9 @@ class ProductPlan {
 
   bool suits(const Buffers& buffers) const {
     const ProductArguments& a = common(p_);
-    return (p_.left == Fetch::gather || in_chunks(locate(buffers, p_.left_slot, a.left))) &&
+    const Address second_left = locate(buffers, p_.gate.second_b_slot, a.left);
+    return (p_.left == Fetch::gather ||
+            in_chunks(locate(buffers, p_.left_slot, a.left), second_left)) &&
            (p_.right == Fetch::gather || in_chunks(locate(buffers, p_.right_slot, a.right)));
   }
 
@@ -67,7 +65,23 @@ class ProductPlan {
     return address(buffer_at(buffers, slot, static_cast<Index>(matrix.data) + offset));
   }
 
-  void run_batches(ProductArguments& a, const Buffers& buffers, const Queue& queue) const {
+  void bind_fusions(MatmulArguments& a, const Buffers& buffers) const {
+    const auto at = [&](int slot) { return locate(buffers, slot, {}); };
+    const Index bytes = size_of(p_.dtype);
+    const ProductGate& gate = p_.gate;
+    a.gate = gate.step;
+    a.second_left = static_cast<Index>(at(gate.second_b_slot) - a.left.data);
+    for (int i = 0; i < 2; ++i) {
+      a.gate_biases[i] = {at(gate.biases[i].slot), gate.biases[i].stride * bytes};
+      a.pre[i] = at(gate.pre_slots[i]);
+      a.pre_gradients[i] = at(gate.gradient_slots[i]);
+      a.output_in_chunks &= in_chunks(a.pre[i], a.pre_gradients[i]);
+    }
+    a.column_sums = {at(p_.column_sums.slot), 0, p_.column_sums.stride * bytes};
+  }
+
+  template <class Arguments>
+  void run_batches(Arguments& a, const Buffers& buffers, const Queue& queue) const {
     const ProductArguments& given = common(p_);
     for (Index outer = 0; outer < outer_count(p_); ++outer) {
       const auto place = [&](int slot, const Matrix& matrix, Index BatchAxis::* stride) {
@@ -83,15 +97,17 @@ class ProductPlan {
       a.output.data = place(p_.output_slot, given.output, &BatchAxis::output);
       a.addend_in_chunks = given.addend_in_chunks && in_chunks(a.addend.data);
       a.output_in_chunks = given.output_in_chunks && in_chunks(a.output.data);
+      if constexpr (std::is_same_v<Arguments, MatmulArguments>) bind_fusions(a, buffers);
       grid_.run(a.pass, queue);
     }
   }
 
   Grid make_grid(const Device& device, const Tiling& tiling, Index max_workspace) {
     ProductArguments& a = common(p_);
-    const Index tiles = cut_into_tiles(a, tiling.rows, tiling.columns);
+    const bool has_ones = p_.column_sums.slot != Slots::kAbsent;
+    const Index tiles = cut_into_tiles(a, tiling.rows, tiling.columns, has_ones ? 1 : 0);
     const Index sums = tiling.rows * tiling.columns;
-    Index matrices = a.rows == 0 || a.columns == 0 ? 0 : a.interleaved.size.value;
+    Index matrices = (a.rows == 0 && !has_ones) || a.columns == 0 ? 0 : a.interleaved.size.value;
     for (const BatchAxis& axis : a.batch) matrices *= axis.size.value;
 
     const Index terms = min(a.steps, 1) * step_terms(p_.dtype);
@@ -140,8 +156,20 @@ std::vector<Tiling> tilings(const TiledProduct& product, bool tf32) {
 
 }  // namespace
 
-Index cut_into_tiles(ProductArguments& a, Index rows, Index columns) {
-  const Index row_tiles = ceil_div(a.rows, rows);
+Fetch fetch_for(const Matrix& operand, Index rows, Index terms, Index bytes) {
+  if (runs_in_chunks(terms, operand.column_stride, bytes, operand.row_stride))
+    return Fetch::along_terms;
+  return runs_in_chunks(rows, operand.row_stride, bytes, operand.column_stride) ? Fetch::along_rows
+                                                                                : Fetch::gather;
+}
+
+std::string_view fetch_name(Fetch fetch) {
+  if (fetch == Fetch::gather) return "gather";
+  return fetch == Fetch::along_terms ? "along_terms" : "along_rows";
+}
+
+Index cut_into_tiles(ProductArguments& a, Index rows, Index columns, Index extra_row_tiles) {
+  const Index row_tiles = ceil_div(a.rows, rows) + extra_row_tiles;
   a.band_tiles = divisor(even_block(row_tiles, kBandTiles));
   a.bands = divisor(ceil_div(row_tiles, a.band_tiles.value));
   a.column_tiles = divisor(ceil_div(a.columns, columns));

@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/product.h"
 #include "gpu/grid.h"
 
 namespace tw::gpu {
@@ -20,20 +21,25 @@ inline Matrix matrix(Index origin, Index row_stride, Index column_stride) {
   return {static_cast<Address>(origin), row_stride, column_stride};
 }
 
+Fetch fetch_for(const Matrix& operand, Index rows, Index terms, Index bytes);
+std::string_view fetch_name(Fetch fetch);
+
 // Fills in the order of one matrix's tiles, which are of this size, and returns their count.
-Index cut_into_tiles(ProductArguments& a, Index rows, Index columns);
+Index cut_into_tiles(ProductArguments& a, Index rows, Index columns, Index extra_row_tiles = 0);
 
 // A problem as the product kernels see it, before a tile is chosen. Each matrix's `data` is the
 // offset from its buffer.
 struct TiledProduct {
   std::string_view op;
   DType dtype = DType::kF32;
-  std::variant<ProductArguments, ConvArguments, WeightGradientArguments> arguments;
+  std::variant<MatmulArguments, ConvArguments, WeightGradientArguments> arguments;
   Fetch left = Fetch::gather, right = Fetch::gather;
   int left_slot = 0, right_slot = 0, bias_slot = 0, addend_slot = 0, output_slot = 0;
   double operand_bytes = 0;              // Of both operands, counting each element once.
   Index narrow_columns = 0;              // Of the tile of 16 rows, if there is such a kernel.
   std::vector<BatchAxis> outer_batch{};  // The axes that the kernel has no room for.
+  ProductGate gate{};                    // These two are for a matmul.
+  StridedSlot column_sums{};
 
   // Keeps the largest axes for the kernel. One whose matrices share the right operand's cache lines
   // is interleaved.

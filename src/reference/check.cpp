@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "reference/check_attention.h"
+#include "reference/check_operators.h"
 #include "reference/check_scaled.h"
 #include "reference/reference.h"
 #include "reference/samples.h"

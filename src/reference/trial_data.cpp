@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/elements.h"
+#include "reference/trial_operators.h"
 
 namespace tw::reference {
 namespace {
@@ -93,6 +94,7 @@ TrialData::TrialData(const Problem& problem, std::uint64_t seed, Index margin, L
   }
   poison_outputs();
   fill_sequences(problem, buffers_, seed, lengths);
+  suit_to_operators(problem, buffers_, seed);
   if (const auto* p = std::get_if<AttentionProblem>(&problem))
     suit_to_attention(*p, buffers_, random);
 }

@@ -127,6 +127,43 @@ void add_quantizers(std::string_view op, Problems& problems) {
 void add(const QuantizeProblem& p, Problems& problems) { add_quantizers(p.kOp, problems); }
 void add(const DequantizeProblem& p, Problems& problems) { add_quantizers(p.kOp, problems); }
 
+void add_lines(const auto& p, std::initializer_list<std::string> fields, Problems& problems) {
+  for (const std::string& own : fields) {
+    problems.push_back(parse_problem(
+        concat(p.kOp, " dtype=", name(p.dtype()), " direction=", name(p.direction), " ", own)));
+  }
+}
+
+void add(const SwigluProblem& p, Problems& problems) {
+  const char* all = p.is_backward()
+                        ? " input_gradient w1_gradient b1_gradient w3_gradient b3_gradient"
+                        : " b1 b2 b3 pre1 pre2";
+  add_lines(p, {concat("m=72 k=88 h=136 n=40", all), concat("m=24 k=1064 h=24 n=1064", all)},
+            problems);
+  add_products(p.dtype(), problems);
+}
+
+void add(const IndexAddProblem& p, Problems& problems) {
+  const char* all = p.is_backward() ? " scaling source scaling_gradient" : " scaling";
+  add_lines(p, {concat("shape=9x21x72 count=13", all), "shape=7x19 count=5"}, problems);
+}
+
+void add(const IndexSelectProblem& p, Problems& problems) {
+  add_lines(p, {"shape=9x72 count=13", "shape=7x19 count=5"}, problems);
+}
+
+void add(const SparsifyProblem& p, Problems& problems) {
+  add_lines(p,
+            {"rows=72 columns=88 values positions values_t positions_t dense",
+             "rows=9 columns=37 algorithm=unpack"},
+            problems);
+}
+
+void add(const SparseLinearProblem& p, Problems& problems) {
+  add_lines(p, {"m=72 n=136 k=88 bias", "m=40 n=24 k=1064", "m=40 n=24 k=1064 input_strides=1x40"},
+            problems);
+}
+
 // One with no edge to its mask, which kernels take a shorter way through, and one with all options.
 void add(const AttentionProblem& p, Problems& problems) {
   const Index width = max(shrunk(p.width(), 128), 1);

@@ -59,6 +59,11 @@ constexpr Solver kSolvers[] = {
     solver<AppendProblem, cpu::append_kv>("cpu_append", "append", kGeneral),
     solver<QuantizeProblem, cpu::quantize>("cpu_quantize", "quantize", kGeneral),
     solver<DequantizeProblem, cpu::dequantize>("cpu_dequantize", "dequantize", kGeneral),
+    solver<SwigluProblem, cpu::fused_swiglu>("cpu_gated", "gated", kGeneral),
+    solver<IndexAddProblem, cpu::index_rows>("cpu_index_add", "index_add", kGeneral),
+    solver<IndexSelectProblem, cpu::index_rows>("cpu_index_select", "index_select", kGeneral),
+    solver<SparsifyProblem, cpu::sparsify>("cpu_sparsify", "sparsify", kGeneral),
+    solver<SparseLinearProblem, cpu::sparse_linear>("cpu_sparse", "sparse", kGeneral),
     solver<ConvProblem, gpu::gemm_conv>("gpu_gemm", "gemm", kSpecialised),
     solver<ConvProblem, gpu::implicit_gemm_conv>("gpu_implicit_gemm", "implicit_gemm", kGeneral),
     solver<ConvProblem, gpu::direct_conv>("gpu_direct", "direct", kSpecialised),
@@ -70,6 +75,11 @@ constexpr Solver kSolvers[] = {
     solver<AppendProblem, gpu::append_kv>("gpu_append", "append", kGeneral),
     solver<QuantizeProblem, gpu::quantize>("gpu_quantize", "quantize", kGeneral),
     solver<DequantizeProblem, gpu::dequantize>("gpu_dequantize", "dequantize", kGeneral),
+    solver<SwigluProblem, gpu::fused_swiglu>("gpu_gated", "gated", kGeneral),
+    solver<IndexAddProblem, gpu::index_rows>("gpu_index_add", "index_add", kGeneral),
+    solver<IndexSelectProblem, gpu::index_rows>("gpu_index_select", "index_select", kGeneral),
+    solver<SparsifyProblem, gpu::sparsify>("gpu_sparsify", "sparsify", kGeneral),
+    solver<SparseLinearProblem, gpu::sparse_linear>("gpu_sparse", "sparse", kGeneral),
 };
 
 }  // namespace

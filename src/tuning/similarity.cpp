@@ -51,7 +51,17 @@ void describe(const AttentionProblem& p, Outline& outline) {
   add_sizes(outline, p.sequences(), p.heads(), p.typical().queries, p.typical().keys);
 }
 
-// These have one way to run, so nothing is similar to them.
+void describe(const SwigluProblem& p, Outline& outline) {
+  outline.kind += concat(" inner=", innermost_axis(p[p.kInput]), ":", innermost_axis(p[p.kW1]));
+  add_sizes(outline, p.m(), p.k(), p.h(), p.n());
+}
+
+void describe(const SparseLinearProblem& p, Outline& outline) {
+  outline.kind += concat(" inner=", innermost_axis(p[p.kInput]), ":", innermost_axis(p[p.kOutput]));
+  add_sizes(outline, p.m(), p.n(), p.k());
+}
+
+// These have few ways to run, so nothing is similar to them.
 void describe(const auto& p, Outline& outline) { outline.kind = p.text(); }
 
 }  // namespace

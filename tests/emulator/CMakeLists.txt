@@ -57,7 +57,8 @@ function(add_twins family pattern)
   add_dependencies(emulator twins_${family})
 endfunction()
 
-add_twins(cdna "^gfx9(0a|42|-4)" -D__GFX9__ -D__gfx942__)  # gfx90a has a subset of these kernels.
+add_twins(cdna2 ^gfx90a -D__GFX9__ -D__gfx90a__)
+add_twins(cdna "^gfx9(42|-4)" -D__GFX9__ -D__gfx942__)
 add_twins(cdna4 "^gfx9(50|-4)" -D__GFX9__ -D__gfx950__)
 add_twins(rdna2 ^gfx10 -D__GFX10__)
 add_twins(rdna3 ^gfx11 -D__GFX11__)

@@ -1,5 +1,5 @@
 // Global memory is fetched in lines of 64 bytes, which a wave keeps until its next barrier.
-// LDS has 32 banks of 4 bytes, and serves 128 bytes' worth of lanes at a time.
+// LDS has 32 banks of 4 bytes, and serves 128 bytes' worth of lanes at a time, or at most 32.
 #include "counters.h"
 
 #include <algorithm>
@@ -37,7 +37,7 @@ size_t bank_cycles(const std::vector<unsigned>& threads, size_t n) {
   for (const unsigned thread : threads) {
     if (n >= shared_accesses[thread].size()) continue;
     const SharedAccess& access = shared_accesses[thread][n];
-    for (unsigned word = access.offset / 4; word < (access.offset + access.bytes) / 4; ++word)
+    for (unsigned word = access.offset / 4; word < (access.offset + access.bytes + 3) / 4; ++word)
       banks[word % 32].insert(word);
   }
   return std::ranges::max_element(banks, {}, &std::set<unsigned>::size)->size();
@@ -45,7 +45,7 @@ size_t bank_cycles(const std::vector<unsigned>& threads, size_t n) {
 
 void count_instruction(unsigned first_thread, unsigned lanes, size_t n) {
   const SharedAccess& access = shared_accesses[first_thread][n];
-  const unsigned together = 128 / access.bytes;
+  const unsigned together = std::min(128 / access.bytes, 32U);
   for (unsigned first = first_thread; first < first_thread + lanes; first += together) {
     std::vector<unsigned> consecutive, crossed;
     for (unsigned i = 0; i < together; ++i) {

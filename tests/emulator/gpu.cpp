@@ -63,6 +63,7 @@ State& state() {
 Device device_for(const std::string& architecture) {
   constexpr size_t kKiB = 1024;
   if (architecture.starts_with("sm_")) return {architecture, "nvidia", 32, 132, 48 * kKiB};
+  if (architecture.starts_with("gfx90a")) return {architecture, "cdna2", 64, 304, 64 * kKiB};
   if (architecture.starts_with("gfx9")) {
     return {architecture, architecture.starts_with("gfx95") ? "cdna4" : "cdna", 64, 304, 64 * kKiB};
   }
@@ -123,7 +124,7 @@ std::string run_grid(const Device& device, const Kernel& kernel, std::uint64_t w
       (device.family != "nvidia" && workgroups * threads > UINT32_MAX)) {
     return "a launch beyond the device's limits";
   }
-  set_zero_words(twin_symbol(device, "tw_zero_words"));
+  set_constants(twin_symbol(device, "tw_zero_words"), twin_symbol(device, "tw_one_words"));
   const char* counts_file = std::getenv("EMULATED_GPU_COUNTS");
   counting = counts_file != nullptr;
   for (unsigned index = 0; index < workgroups; ++index) {

@@ -39,7 +39,7 @@ int hipGetDevicePropertiesR0600(char* properties, int index) {
     std::memcpy(properties + 288, &kMemoryBytes, 8);
     std::memcpy(properties + 388, &device.compute_units, 4);
     std::snprintf(properties + 1160, 256, "%s%s", device.architecture.c_str(),
-                  device.family == "cdna" ? ":sramecc+:xnack-" : "");
+                  device.family.starts_with("cdna") ? ":sramecc+:xnack-" : "");
     return kSuccess;
   });
 }

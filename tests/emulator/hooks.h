@@ -31,7 +31,9 @@ enum class Instruction {
   kMmaSyncTf32,
   kRdna4WmmaFp8,
   kMfmaFp8,
-  kMmaSyncFp8
+  kMmaSyncFp8,
+  kSwmmac,  // For these two, `a` is expanded first. Its places are then those of `b`.
+  kSmfmac
 };
 // d += a b. Each array holds the lane's elements in the order of its registers.
 void multiply(Instruction instruction, const float* a, const float* b, float* d);

@@ -99,6 +99,18 @@ constexpr Layout kLayouts[] = {
        return m == kB ? Cell{quad + slot / 4 * 16, group}
                       : Cell{group + slot / 2 * 8, member * 2 + slot % 2};
      }},
+    {32,
+     32,
+     {16, 16, 8},
+     [](Matrix m, unsigned lane, unsigned slot) {
+       return amd_cell(m, lane, lane / 16 * 8 + (m == kD ? slot : slot / 8 * 16 + slot % 8));
+     }},
+    {64,
+     32,
+     {8, 8, 4},
+     [](Matrix m, unsigned lane, unsigned slot) {
+       return amd_cell(m, lane, lane / 16 * (m == kD ? 4 : 8) + slot);
+     }},
 };
 
 struct Operands {
@@ -175,11 +187,11 @@ void run_vote(void* const* votes, unsigned lanes) {
 }  // namespace
 
 void multiply(Instruction instruction, const float* a, const float* b, float* d) {
-  constexpr std::array kRuns = {run_matrix_instruction<0>, run_matrix_instruction<1>,
-                                run_matrix_instruction<2>, run_matrix_instruction<3>,
-                                run_matrix_instruction<4>, run_matrix_instruction<5>,
-                                run_matrix_instruction<6>, run_matrix_instruction<7>,
-                                run_matrix_instruction<8>, run_matrix_instruction<9>};
+  constexpr std::array kRuns = {
+      run_matrix_instruction<0>, run_matrix_instruction<1>,  run_matrix_instruction<2>,
+      run_matrix_instruction<3>, run_matrix_instruction<4>,  run_matrix_instruction<5>,
+      run_matrix_instruction<6>, run_matrix_instruction<7>,  run_matrix_instruction<8>,
+      run_matrix_instruction<9>, run_matrix_instruction<10>, run_matrix_instruction<11>};
   Operands operands{a, b, d};
   across_wave(kRuns[static_cast<size_t>(instruction)], &operands);
 }

@@ -28,7 +28,7 @@ struct Range {
 };
 
 Range recent[2];  // Most loops alternate between two tensors.
-Address zero_words;
+Address zeros, ones;
 
 // LDS. Barriers cut time into phases. Two threads that touch one word in the same phase, one of
 // them writing, have a race, whichever order the emulator happened to run them in.
@@ -83,10 +83,13 @@ std::vector<std::span<unsigned char>> allocations() {
   return all;
 }
 
-void set_zero_words(const void* address) { zero_words = reinterpret_cast<Address>(address); }
+void set_constants(const void* zero_words, const void* one_words) {
+  zeros = reinterpret_cast<Address>(zero_words);
+  ones = reinterpret_cast<Address>(one_words);
+}
 
 void access_global(Address address, unsigned bytes, bool writes) {
-  if (address == zero_words && !writes) return;
+  if (!writes && (address == zeros || (address - ones < 48 && address % 16 == 0))) return;
   if (!is_allocated(reinterpret_cast<const void*>(address), bytes)) {  // NOLINT(*-no-int-to-ptr)
     fault(writes ? "out-of-bounds global store" : "out-of-bounds global load");
   }

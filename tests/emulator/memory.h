@@ -13,8 +13,8 @@ bool is_allocated(const void* start, size_t bytes);
 size_t allocation_count();
 std::vector<std::span<unsigned char>> allocations();
 
-// The kernels' one device variable, which they may only read.
-void set_zero_words(const void* address);
+// The kernels' device variables, which they may only read.
+void set_constants(const void* zero_words, const void* one_words);
 
 // At the start of a workgroup, and at each of its barriers.
 void reset_shared(size_t limit);

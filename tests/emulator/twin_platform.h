@@ -129,6 +129,30 @@ Sums __builtin_amdgcn_mfma_f32_16x16x4f32(float a, float b, Sums d, Modifiers...
   return d;
 }
 
+// Each register of `a` is two of four terms, and each four bits of `index` say which.
+template <class A, class B, class Sums>
+Sums sparse_instruction(Instruction instruction, A a, B b, Sums d, int index) {
+  const auto kept = widened(a);
+  const auto right = widened(b);
+  float left[sizeof b / 2] = {};
+  for (unsigned i = 0; i < sizeof a / 2; ++i)
+    left[i / 2 * 4 + (index >> 2 * i & 3)] = kept.values[i];
+  emulator::multiply(instruction, left, reinterpret_cast<const float*>(&right),
+                     reinterpret_cast<float*>(&d));
+  return d;
+}
+
+// SMFMAC's last argument picks a byte of the index.
+#define TW_SPARSE_BUILTIN(name, instruction)                                         \
+  template <class A, class B, class Sums>                                            \
+  Sums name(A a, B b, Sums d, int index, int /*zero*/ = 0, int byte = 0) {           \
+    return sparse_instruction(Instruction::instruction, a, b, d, index >> 8 * byte); \
+  }
+TW_SPARSE_BUILTIN(__builtin_amdgcn_swmmac_f32_16x16x32_f16_w32, kSwmmac)
+TW_SPARSE_BUILTIN(__builtin_amdgcn_swmmac_f32_16x16x32_bf16_w32, kSwmmac)
+TW_SPARSE_BUILTIN(__builtin_amdgcn_smfmac_f32_16x16x32_f16, kSmfmac)
+TW_SPARSE_BUILTIN(__builtin_amdgcn_smfmac_f32_16x16x32_bf16, kSmfmac)
+
 // Written from the formats' definitions, apart from the product's conversions.
 inline float fp8_value(unsigned code, int fraction_bits) {
   const int top = 0x7f >> fraction_bits, exponent = (code & 0x7f) >> fraction_bits;

@@ -30,6 +30,7 @@ INSTRUCTIONS = {
     "cdna3.v_mfma_f32_16x16x32_fp8_fp8": 8,
     "cdna3.v_mfma_f32_16x16x32_bf8_bf8": 8,
 }
+SPARSE_INSTRUCTIONS = {"rdna4.v_swmmac_f32_16x16x32": 10, "cdna3.v_smfmac_f32_16x16x32": 11}
 
 
 @pytest.mark.parametrize("instruction", INSTRUCTIONS)
@@ -44,6 +45,23 @@ def test_lane_layouts_are_those_of_amds_calculator(instruction):
                 emulator().cell(INSTRUCTIONS[instruction], number, lane, slot) for slot in slots
             ]
             assert [divmod(cell, 32) for cell in ours] == cells
+
+
+@pytest.mark.parametrize("instruction", SPARSE_INSTRUCTIONS)
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_sparse_layouts_are_those_of_amds_calculator(instruction, dtype):
+    """A register of A, like four bits of the index, stands for four terms."""
+    for number, matrix in ((0, "A"), (0, "k"), (1, "B"), (2, "D")):
+        path = shared_file(f"lane-layouts/{instruction}_{dtype}.{matrix}.csv")
+        lines = path.read_text().splitlines()[3:]
+        assert len(lines) in (32, 64)
+        for lane, line in enumerate(lines):
+            cells = [(int(i), int(j)) for i, j in re.findall(r"\[(\d+)\]\[(\d+)\]", line)]
+            ours = [
+                emulator().cell(SPARSE_INSTRUCTIONS[instruction], number, lane, slot)
+                for slot in range(len(cells))
+            ]
+            assert [divmod(cell, 32) for cell in ours] == cells != []
 
 
 def launch(flaw, workgroups=1, threads=256):

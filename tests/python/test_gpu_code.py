@@ -19,7 +19,7 @@ SPLIT = ("attention", "weight_gradient", "bias_gradient")
 
 
 def operations(kernels):
-    return {re.match(r"tw_(\w+?)_(b?f16|e\dm\d)", kernel)[1] for kernel in kernels}
+    return {re.match(r"tw_(\w+?)(_b?f16|_e\dm\d|$)", kernel)[1] for kernel in kernels}
 
 
 @pytest.mark.parametrize("target", AMD)
@@ -36,7 +36,7 @@ def test_the_heavy_kernels_meet_their_counted_goals(target):
         pytest.skip("the goals are set for clang 22's schedule")
     heavy = report.heavy_kernels(BUILD, target, report.all_kernels(BUILD, target))
     expected = {"matmul", "conv", "attention_gradient", *SPLIT[:2]}
-    expected |= set() if target == "gfx1151" else {"fp8_matmul"}
+    expected |= set() if target == "gfx1151" else {"fp8_matmul", "sparse_linear"}
     assert operations(each.kernel.name for each in heavy) == expected
     assert list(report.loop_misses(heavy)) == []
     split = split_launches(BUILD, target)

@@ -36,7 +36,7 @@ def tilewave(folder):
 def test_the_dll_exports_only_its_api():
     headers = output_of("x86_64-w64-mingw32-objdump", "-p", WINDOWS_BUILD / "bin/tilewave.dll")
     exported = re.findall(r"^\t\[ *\d+\] (\S+)$", headers, re.MULTILINE)
-    header = (ROOT / "include/tilewave/tilewave.h").read_text()
+    header = "".join(path.read_text() for path in ROOT.glob("include/tilewave/*.h"))
     declared = re.findall(r"TW_API[^(;]* (tw_\w+)\(", header)
     assert "tw_version" in exported
     assert sorted(exported) == sorted(declared)

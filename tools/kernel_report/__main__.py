@@ -14,6 +14,7 @@ from .report import (
     conversion_shares,
     heavy_kernels,
     loop_misses,
+    other_sparse_shares,
     resource_misses,
     split_misses,
 )
@@ -66,6 +67,11 @@ def report(target: str) -> list[str]:
     row(*["---"] * 3)
     for name, shares in conversion_shares(target, kernels).items():
         row(name.removeprefix("tw_"), *(f"{share:.1%}" for share in shares))
+    print()
+    row("Other 2:4 kernels", "Matrix cycles")
+    row(*["---"] * 2)
+    for name, share in other_sparse_shares(target, kernels).items():
+        row(name.removeprefix("tw_"), f"{share:.1%}")
     print()
     row("Split sum", "Workgroups", "Compute units")
     row(*["---"] * 3)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from .code_object import Family, Instruction
 
-_MATRIX = ("v_wmma", "v_mfma")
+_MATRIX = ("v_wmma", "v_mfma", "v_swmmac", "v_smfmac")
 _TAKES_NO_SLOT = ("s_wait", "s_delay_alu", "s_clause")
 
 

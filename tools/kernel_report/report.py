@@ -13,7 +13,11 @@ from .main_loop import is_matrix, main_loop, matrix_share, prefetches
 from .traffic import LARGE, Launch, launches
 
 # The kernels that carry most of the work.
-_HEAVY = re.compile(r"tw_\w+_b?f16_(128_along_[a-z]+_along_[a-z]+|\d+_resident)|tw_fp8_matmul_\w+")
+_HEAVY = re.compile(
+    r"tw_(?!\w+_linear)\w+_b?f16_(128_along_[a-z]+_along_[a-z]+|\d+_resident)"
+    r"|tw_fp8_matmul_\w+|tw_sparse_linear_\w+_along_terms"
+)
+_OTHER_SPARSE = re.compile(r"tw_\w+_linear_b?f16_128_\w+")
 _WIDENING = re.compile(r"tw_scaled_matmul_b?f16_128")
 _PAIRS = 16  # That a thread widens in a step, of each operand.
 _LEAST_BYTES_USED = 0.9
@@ -65,6 +69,17 @@ def conversion_shares(target: str, kernels: list[Kernel]) -> dict[str, list[floa
         ]
         for kernel in kernels
         if _WIDENING.fullmatch(kernel.name) and any(map(is_matrix, kernel.instructions))
+    }
+
+
+def other_sparse_shares(target: str, kernels: list[Kernel]) -> dict[str, float]:
+    """Of the 2:4 kernels that expand their weight, or transpose their input."""
+    family = family_of(target)
+    return {
+        kernel.name: matrix_share(main_loop(kernel.instructions, family), family)
+        for kernel in kernels
+        if _OTHER_SPARSE.fullmatch(kernel.name) and not _HEAVY.fullmatch(kernel.name)
+        if any(map(is_matrix, kernel.instructions))
     }
 
 

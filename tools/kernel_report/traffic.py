@@ -26,6 +26,7 @@ LARGE = [
         "attention q=16x256x32x128 direction=backward",
     )
 ] + [f"matmul m=8192 n=8192 k=256 dtype=e4m3 b={b}" for b in ("e4m3", "e5m2")]
+LARGE += [f"sparse_linear m=8192 n=8192 k=256 dtype={dtype}" for dtype in ("f16", "bf16")]
 
 # These have too few outputs to fill a device, so their sums must be split.
 LONG_SUMS = [

@@ -19,12 +19,14 @@ TW_INLINE Vec normal_tail(Vec x) {
   return series * exp_nonpositive(-0.5F * x * x);
 }
 
+TW_INLINE Vec sigmoid(Vec x) {
+  const Vec small = exp_nonpositive(-absolute(x));
+  return (x < 0 ? small : splat(1)) / (1 + small);
+}
+
 TW_INLINE Vec activate(Activation activation, Vec x) {
   if (activation == Activation::kRelu) return x < 0 ? Vec{} : x;
-  if (activation == Activation::kSilu) {
-    const Vec small = exp_nonpositive(-absolute(x));
-    return x * (x < 0 ? small : splat(1)) / (1 + small);
-  }
+  if (activation == Activation::kSilu) return x * sigmoid(x);
   if (activation == Activation::kNone) return x;
   const Vec tail = normal_tail(x);
   return x * (x < 0 ? tail : 1 - tail);

@@ -20,6 +20,7 @@ struct BlockBuffers {
   alignas(kLineBytes) std::int32_t row_offsets[kBlockRows];
   alignas(kLineBytes) std::int32_t depth_offsets[kMaxDepthBlock];
   alignas(kLineBytes) Index output_offsets[kBlockRows], addend_offsets[kBlockRows];
+  alignas(kLineBytes) float row_sums[kBlockRows + kLineWords];
   alignas(kLineBytes) float patch[kPatchWords + kBlockRows * 2 * kLineWords];
   alignas(kLineBytes) float sums[kBlockRows * kBlockColumns];
 };
@@ -35,7 +36,8 @@ void multiply_panel(BlockBuffers& buffers, Index first_row, Index rows, Index co
 //   queue_patch(block), queue_panel(block, column, columns)    name what those two will read; the
 //                                                              block may be one past the last
 //   for_each_output(row, rows, column, body)    calls body(first, rows, result) for parts of the
-//                                               result that have even strides
+//                                               result that have even strides, and that unpack()
+//                                               takes
 template <class Format, class Operands>
 void block_product(Operands& operands, BlockBuffers& buffers, Index rows, Index columns,
                    Index depth_blocks) {
@@ -65,14 +67,14 @@ void block_product(Operands& operands, BlockBuffers& buffers, Index rows, Index 
         buffers.next_outputs.clear();
         if (last_block) {
           operands.for_each_output(row, height, column,
-                                   [&](Index, Index count, const Result& result) {
+                                   [&](Index, Index count, const auto& result) {
                                      buffers.next_outputs.add(result.output, count, width);
                                    });
         }
         multiply_panel<Format>(buffers, row, height, width, words, sums, step, block > 0);
         if (!last_block) continue;
         operands.for_each_output(row, height, column,
-                                 [&](Index first, Index count, const Result& result) {
+                                 [&](Index first, Index count, const auto& result) {
                                    unpack(sums + first * step, step, count, width, result);
                                  });
       }

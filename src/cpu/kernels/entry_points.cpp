@@ -32,6 +32,11 @@ constinit const Kernels kKernels = {
     .measure = measure,
     .quantize = quantize,
     .dequantize = dequantize,
+    .gate = gate,
+    .sparse_linear = sparse_linear,
+    .sparsify = sparsify,
+    .gather = gather,
+    .scatter = scatter,
 };
 
 }  // namespace tw::cpu::TW_ISA

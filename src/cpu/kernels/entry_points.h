@@ -27,6 +27,11 @@ void append(const RowsTask<AppendCall>& task, std::byte* scratch);
 void measure(const QuantizeTask& task, std::byte* scratch);
 void quantize(const QuantizeTask& task, std::byte* scratch);
 void dequantize(const QuantizeTask& task, std::byte* scratch);
+void gate(const GateTask& task, std::byte* scratch);
+void sparse_linear(const SparseTask& task, std::byte* scratch);
+void sparsify(const SparsifyTask& task, std::byte* scratch);
+void gather(const IndexTask& task, std::byte* scratch);
+void scatter(const IndexTask& task, std::byte* scratch);
 
 extern const Kernels kKernels;
 

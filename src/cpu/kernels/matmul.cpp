@@ -28,6 +28,7 @@ class MatmulOperands {
     terms_ = terms(block);
     pack<Format>(a_, {0, task_.rows}, {first_term_, first_term_ + terms_}, buffers_.patch,
                  row_step_);
+    if (task_.row_sums.data) add_row_sums(block);
     return words_for<Format>(terms_);
   }
 
@@ -53,8 +54,26 @@ class MatmulOperands {
     body(0, rows, task_.result.from(row, column));
   }
 
- private:
+ protected:
   Index terms(Index block) const { return min(block_terms_, task_.depth - block * block_terms_); }
+
+  // From the patch, while it is in the cache.
+  void add_row_sums(Index block) {
+    const Vec both[] = {splat(1), splat(1)};
+    const Vec ones = Format::words(both);
+    const Index words = words_for<Format>(terms_);
+    for (Index i = 0; i < task_.rows; ++i) {
+      Vec lanes = {};
+      for (Index k = 0; k < words; k += kLanes) {
+        const auto exists = lane_numbers() < static_cast<float>(words - k);
+        const Vec some = load(buffers_.patch + i * row_step_ + k);
+        lanes = Format::multiply_add(lanes, exists ? some : Vec{}, ones);
+      }
+      buffers_.row_sums[i] = (block > 0 ? buffers_.row_sums[i] : 0) + sum_lanes(lanes);
+    }
+    if (block + 1 < depth_blocks()) return;
+    unpack(buffers_.row_sums, 0, 1, task_.rows, Result{task_.row_sums.transposed()});
+  }
 
   const MatmulTask& task_;
   BlockBuffers& buffers_;
@@ -63,11 +82,74 @@ class MatmulOperands {
   Index first_term_ = 0, terms_ = 0;
 };
 
+struct GatedPart : GatedResult {
+  Index columns;
+};
+
+void unpack(const float* sums, Index step, Index rows, Index width, const GatedPart& part) {
+  const float* second = part.step == GateStep::kApply ? sums + width / 2 : nullptr;
+  gate({{sums, second}, step, rows, part.columns, part}, nullptr);
+}
+
+// In a forward pass, a panel has the same columns of both weights side by side. One reading of the
+// patch then gives both pre-activations.
+template <class Format>
+class GatedOperands : public MatmulOperands<Format> {
+  using Base = MatmulOperands<Format>;
+  using Base::task_, Base::buffers_;
+
+ public:
+  using Base::Base;
+
+  Index columns() const {
+    return weights() == 2 ? 2 * round_up(task_.columns, kTileColumns) : task_.columns;
+  }
+
+  void load_panel(Index column, Index width, Index strip_words) {
+    const Interval own = own_columns(column),
+                   terms = Interval{0, this->terms_}.shifted(this->first_term_);
+    for (Index i = 0; i < weights(); ++i) {
+      float* strips = buffers_.panel + i * width / 2 / kTileColumns * strip_words;
+      clear_spare_lanes(strips, own.size(), words_for<Format>(terms.size()), strip_words);
+      pack_strips<Format>(weight(i), own, terms, strips, strip_words);
+    }
+  }
+
+  void queue_panel(Index block, Index column, Index /*width*/) {
+    const Interval own = own_columns(column);
+    for (Index i = 0; i < weights() && block < this->depth_blocks(); ++i) {
+      buffers_.next_operands.add(weight(i).from(own.begin, block * this->block_terms_).transposed(),
+                                 this->terms(block), own.size());
+    }
+  }
+
+  template <class Body>
+  void for_each_output(Index row, Index rows, Index column, const Body& body) const {
+    const Interval own = own_columns(column);
+    body(0, rows, GatedPart{task_.gated->from(row, own.begin), own.size()});
+  }
+
+ private:
+  Index weights() const { return task_.gated->step == GateStep::kApply ? 2 : 1; }
+  Factor weight(Index i) const {
+    return {(i == 0 ? task_.b : task_.second_b).transposed(), nullptr};
+  }
+  Interval own_columns(Index panel_column) const {
+    return Interval{0, task_.columns}.block(panel_column / kPanelColumns,
+                                            kPanelColumns / weights());
+  }
+};
+
 }  // namespace
 
 void matmul(const MatmulTask& task, std::byte* scratch) {
   auto& buffers = buffers_in<BlockBuffers>(scratch);
   with_format(Factor::left(task).dtype(), [&]<class Format>(Format) {
+    if (task.gated) {
+      GatedOperands<Format> gated(task, buffers);
+      return block_product<Format>(gated, buffers, task.rows, gated.columns(),
+                                   gated.depth_blocks());
+    }
     MatmulOperands<Format> operands(task, buffers);
     block_product<Format>(operands, buffers, task.rows, task.columns, operands.depth_blocks());
   });

@@ -5,6 +5,8 @@
 #include <cstdint>
 
 #include "core/activation.h"
+#include "core/dtype.h"
+#include "core/gate.h"
 #include "core/index.h"
 
 namespace tw::gpu {
@@ -78,6 +80,23 @@ struct ProductArguments {
   bool fp32_result = false;  // The addend and the output are fp32, whatever the operands are.
 };
 
+struct MatmulArguments : ProductArguments {
+  // To apply the gate, the left operand's rows alternate with those of a second, this far on.
+  GateStep gate = GateStep::kNone;
+  Index second_left = 0;
+  Matrix gate_biases[2];
+  Address pre[2] = {}, pre_gradients[2] = {};  // They have the output's strides.
+  // If it has data, a row of ones follows the left operand in a tile of its own, and its results
+  // go here.
+  Matrix column_sums;
+};
+
+// The left operand is the values of a packed matrix.
+struct SparseArguments : ProductArguments {
+  Address positions = 0;
+  Index word_stride = 0;
+};
+
 // Unsigned, since offsets in the padding may wrap.
 struct OperandOffsets {
   Address left = 0, right = 0;
@@ -137,6 +156,8 @@ constexpr int kBiasLoads = 8;  // That a thread has in flight, and that make one
 // several pixels.
 struct BiasGradientArguments {
   Pass pass;
+  DType dtype = DType::kF32;
+  bool in_chunks = false;
   struct {
     Divisor size;
     Index stride = 0;

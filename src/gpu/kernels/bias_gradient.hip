@@ -1,6 +1,6 @@
 // The bias gradient: each filter's sum over all pixels. A task has a few neighbouring filters.
-#include "gpu/kernels/elements.h"
 #include "gpu/kernels/partials.h"
+#include "gpu/kernels/scalars.h"
 
 namespace tw::gpu {
 
@@ -113,15 +113,21 @@ class BiasGradientTask {
   const BiasGradientArguments& a_;
   SplitTask task_;
   int tile_filters_, thread_ = static_cast<int>(thread_index());
-  float* sums_ = shared<float[kThreads * Elements]>();
+  float* sums_ = shared<float[kThreads * kPerChunk<F16>]>();
 };
 
-template <class T>
-using ChunksTask = BiasGradientTask<T, kPerChunk<T>>;
+struct AnyBiasGradient {
+  const BiasGradientArguments& a;
 
-#define TW_BIAS_GRADIENT_KERNELS(type, T)                                           \
-  TW_KERNEL(tw_bias_gradient_##type##_chunks, BiasGradientArguments, ChunksTask<T>) \
-  TW_KERNEL(tw_bias_gradient_##type##_gather, BiasGradientArguments, BiasGradientTask<T, 1>)
-TW_FOR_EACH_TYPE(TW_BIAS_GRADIENT_KERNELS)
+  TW_INLINE explicit AnyBiasGradient(const BiasGradientArguments& given) : a(given) {}
+
+  TW_INLINE void run() const {
+    with_type(a.dtype, [&]<class T>(T) {
+      a.in_chunks ? BiasGradientTask<T, kPerChunk<T>>(a).run() : BiasGradientTask<T, 1>(a).run();
+    });
+  }
+};
+
+TW_KERNEL(tw_bias_gradient, BiasGradientArguments, AnyBiasGradient)
 
 }  // namespace tw::gpu

@@ -50,7 +50,8 @@ struct DirectArguments {
   // A workgroup has a slot for each of its units. If outputs sum over chunks of channels, its slots
   // share one unit and take turns at the chunks.
   int slots = 1, workers = 1;
-  Divisor inner_threads;      // The count of whichever of those two varies between neighbours.
+  Divisor inner_threads;  // The count of whichever of those two varies between neighbours.
+  bool is_bf16 = false;
   bool slots_inner = false;   // As suits channels-last data.
   bool strips_inner = false;  // Whether neighbouring workers lie along the last axis.
   bool output_in_chunks = false, addend_in_chunks = false;

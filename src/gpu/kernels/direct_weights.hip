@@ -141,7 +141,18 @@ class DirectWeightsTask {
   Sums sums_ = {};
 };
 
-#define TW_WEIGHT_KERNELS(type, T) TW_DIRECT_KERNELS(direct_weights, DirectWeightsTask, type, T)
-TW_FOR_EACH_TYPE(TW_WEIGHT_KERNELS)
+// The two 16-bit types need the same registers and LDS, so one kernel has both.
+template <class T, Unit Kind>
+struct EitherHalf {
+  const DirectArguments& a;
+
+  TW_INLINE explicit EitherHalf(const DirectArguments& given) : a(given) {}
+  TW_INLINE void run() const {
+    a.is_bf16 ? DirectWeightsTask<Bf16, Kind>(a).run() : DirectWeightsTask<T, Kind>(a).run();
+  }
+};
+
+TW_DIRECT_KERNELS(direct_weights, DirectWeightsTask, f32, F32)
+TW_DIRECT_KERNELS(direct_weights, EitherHalf, half, F16)
 
 }  // namespace tw::gpu

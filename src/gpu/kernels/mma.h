@@ -6,14 +6,16 @@
 
 // The loader reads the capabilities from this symbol's name, which needs no call to the device and
 // is the same in ELF and in PTX. Two underscores come before each word. TW_FP8_IS_FNUZ is defined
-// where there are FP8 instructions.
+// where there are FP8 instructions, and TW_SPARSE_MMA where there are sparse ones.
 #if defined(__GFX12__)
 #include "gpu/kernels/mma/rdna4.h"
 #define TW_MMA_16 Rdna4Wmma
 #define TW_MMA_32 Fma
 #define TW_MMA_TF32 Bf16x3<Rdna4Wmma<Bf16>>
-#define TW_CAPABILITIES tw_capabilities__wmma__matrix_f16__matrix_bf16__matrix_bf16x3__matrix_e4m3
+#define TW_CAPABILITIES \
+  tw_capabilities__wmma__matrix_f16__matrix_bf16__matrix_bf16x3__matrix_e4m3__matrix_sparse
 #define TW_FP8_IS_FNUZ false
+#define TW_SPARSE_MMA
 #elif defined(__GFX11__)
 #include "gpu/kernels/mma/rdna3.h"
 #define TW_MMA_16 Rdna3Wmma
@@ -25,22 +27,26 @@
 #include "gpu/kernels/mma/cdna.h"
 #define TW_MMA_16 CdnaMfma
 #define TW_MMA_32 CdnaMfma
+#ifndef __gfx90a__
+#define TW_SPARSE_MMA
+#endif
 #if defined(__gfx90a__)
 // Its fp32 MFMA has a quarter of bf16's rate, so a split would gain nothing.
 #define TW_CAPABILITIES tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32
 #elif defined(__gfx942__)  // gfx950 has no xf32, and so neither has their generic target.
 #define TW_MMA_TF32 RoundedTf32<CdnaMfma<Tf32>>
 #define TW_CAPABILITIES \
-  tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_tf32__matrix_e4m3fnuz
+  tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_tf32__matrix_e4m3fnuz__matrix_sparse
 #define TW_FP8_IS_FNUZ true
 #else
 #define TW_MMA_TF32 Bf16x3<CdnaMfma<Bf16>>
 #ifdef __gfx950__  // The two differ in their form of FP8 as well.
 #define TW_CAPABILITIES \
-  tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_bf16x3__matrix_e4m3
+  tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_bf16x3__matrix_e4m3__matrix_sparse
 #define TW_FP8_IS_FNUZ false
 #else
-#define TW_CAPABILITIES tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_bf16x3
+#define TW_CAPABILITIES \
+  tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_bf16x3__matrix_sparse
 #endif
 #endif
 #elif defined(__NVPTX__)

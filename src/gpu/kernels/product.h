@@ -17,8 +17,12 @@ struct ResultOffsets {
 };
 
 // `Operands` provides:
-//   read<T>(arguments, tile, first step, run)    calls run(left source, right source, advance)
+//   read<T>(arguments, tile, first step, run)    calls run(left source, right source, advance),
+//                                                and may add a codec for the left one
 //   result_offsets(arguments, column)
+// and perhaps both of:
+//   adjust(arguments, tile, most rows)
+//   finish<T>(arguments, tile, sums, row, column)    returns whether it has stored the run itself
 template <class T, int Rows, int Columns, Fetch LeftFetch, Fetch RightFetch, class Operands>
 class ProductTask : TileOfSums<T, Rows, Columns> {
   using Tile = TileOfSums<T, Rows, Columns>;
@@ -29,7 +33,7 @@ class ProductTask : TileOfSums<T, Rows, Columns> {
  public:
   using Arguments = Operands::Arguments;
 
-  TW_INLINE explicit ProductTask(const Arguments& a) : Tile(a), a_(a) {}
+  TW_INLINE explicit ProductTask(const Arguments& a) : Tile(a), a_(a) { adjust_tile(); }
 
   TW_INLINE void run() {
     if (tile_.rows <= 0) return;  // The last band may be short.
@@ -42,6 +46,12 @@ class ProductTask : TileOfSums<T, Rows, Columns> {
   }
 
  private:
+  static constexpr bool kFuses = requires { &Operands::adjust; };
+
+  TW_INLINE void adjust_tile() {
+    if constexpr (kFuses) Operands::adjust(reread(a_), tile_, Rows);
+  }
+
   // In fp32, a long sum goes in blocks, to keep its accuracy. In the other types the rounding of
   // the operands or the output is far larger, and the registers are better left free.
   TW_INLINE void multiply() {
@@ -53,11 +63,12 @@ class ProductTask : TileOfSums<T, Rows, Columns> {
       const int steps = static_cast<int>(min(end - first, kBlockSteps));
       WaveSums block;
       Operands::template read<T>(
-          reread(a_), tile_, first, [&](auto& left, auto& right, auto advance) {
-            main_loop(block, row_, column_, tiles, left, right, steps, advance);
+          reread(a_), tile_, first, [&](auto& left, auto& right, auto advance, auto... codec) {
+            main_loop(block, row_, column_, tiles, left, right, steps, advance, codec...);
           });
       // Found again, so that it holds no registers through the main loop.
       tile_ = ProductTile(reread(a_), task_.tile + uniform(fresh(0U)), Rows, Columns);
+      adjust_tile();
       if constexpr (!__is_same(T, F32)) {
         sums_ = block;
         return;
@@ -69,10 +80,17 @@ class ProductTask : TileOfSums<T, Rows, Columns> {
   }
 
   TW_INLINE void finish(const Arguments& a) const {
+    struct Place {
+      Index column;
+      ResultOffsets offsets;
+    };
     this->for_each_run(
-        a.pass, [&](Index column) { return Operands::result_offsets(a, column); },
-        [&](float (&values)[kRun], int row, const ResultOffsets& offsets) {
-          finish_run(a, values, row, offsets);
+        a.pass, [&](Index column) { return Place{column, Operands::result_offsets(a, column)}; },
+        [&](float (&values)[kRun], int row, const Place& place) __attribute__((always_inline)) {
+          if constexpr (kFuses) {
+            if (Operands::template finish<T>(a, tile_, values, row, place.column)) return;
+          }
+          finish_run(a, values, row, place.offsets);
         });
   }
 

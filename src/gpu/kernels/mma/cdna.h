@@ -24,6 +24,28 @@ struct CdnaMfma : Lanes<64, 16> {
     }
   }
 
+  // SMFMAC 16×16×32, twice.
+  template <int Tiles>
+  TW_INLINE static void multiply_sparse(Sums (&sums)[Tiles], Chunk a, Word positions,
+                                        const Vector<Word, 8> (&b)[Tiles]) {
+    TW_UNROLL for (int j = 0; j < Tiles; ++j) sums[j] =
+        on_sparse<0>(a.lo, positions, b[j].lo, sums[j]);
+    TW_UNROLL for (int j = 0; j < Tiles; ++j) sums[j] =
+        on_sparse<1>(a.hi, positions, b[j].hi, sums[j]);
+  }
+
+  template <int Byte>
+  TW_INLINE static Sums on_sparse(Operand a, Word positions, Chunk b, Sums sums) {
+    const auto index = static_cast<int>(positions);
+    if constexpr (__is_same(T, F16)) {
+      return __builtin_amdgcn_smfmac_f32_16x16x32_f16(
+          as<Vector<_Float16, 4>>(a), as<Vector<_Float16, 8>>(b), sums, index, 0, Byte);
+    } else {
+      return __builtin_amdgcn_smfmac_f32_16x16x32_bf16(
+          as<Vector<short, 4>>(a), as<Vector<short, 8>>(b), sums, index, 0, Byte);
+    }
+  }
+
   TW_INLINE static Sums instruction(Operand a, Operand b, Sums sums) {
     using Floats = Vector<float, 2>;
     using Halves = Vector<_Float16, 4>;

@@ -5,6 +5,12 @@
 
 namespace tw::gpu {
 
+#if __clang_major__ >= 23 && defined(__AMDGPU__)
+using SwmmacHalf = __fp16;
+#else
+using SwmmacHalf = _Float16;
+#endif
+
 template <class T>
 struct Rdna4Wmma : Lanes<32, 16> {
   using Operand = Chunk;
@@ -16,6 +22,22 @@ struct Rdna4Wmma : Lanes<32, 16> {
       TW_UNROLL for (int j = 0; j < Tiles; ++j) sums[j] = on_fp8(a.hi, b[j].hi, sums[j]);
     } else {
       TW_UNROLL for (int j = 0; j < Tiles; ++j) sums[j] = instruction(a, b[j], sums[j]);
+    }
+  }
+
+  // SWMMAC 16×16×32.
+  template <int Tiles>
+  TW_INLINE static void multiply_sparse(Sums (&sums)[Tiles], Chunk a, Word positions,
+                                        const Vector<Word, 8> (&b)[Tiles]) {
+    const auto index = static_cast<int>(positions);
+    TW_UNROLL for (int j = 0; j < Tiles; ++j) {
+      if constexpr (__is_same(T, F16)) {
+        sums[j] = __builtin_amdgcn_swmmac_f32_16x16x32_f16_w32(
+            as<Vector<SwmmacHalf, 8>>(a), as<Vector<SwmmacHalf, 16>>(b[j]), sums[j], index);
+      } else {
+        sums[j] = __builtin_amdgcn_swmmac_f32_16x16x32_bf16_w32(
+            as<Vector<short, 8>>(a), as<Vector<short, 16>>(b[j]), sums[j], index);
+      }
     }
   }
 
