@@ -13,7 +13,7 @@ INTEGERS = ("int32", "int64")
 FP8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
 E4M3, E2M1, E8M0 = FP8[0], "float4_e2m1fn_x2", "float8_e8m0fnu"
 NARROW = (*FP8, E2M1)
-ITEM_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
+ITEM_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "int32": 4}
 ITEM_BYTES |= dict.fromkeys(("bool", "uint8", *NARROW, E8M0), 1)
 
 

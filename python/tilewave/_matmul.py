@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from ._arrays import Array, kind_of
@@ -11,6 +12,9 @@ from ._modes import autocast, is_traced
 
 def _multiply(left: Any, right: Any, bias: Any, role: str) -> Any:
     arrays = left, right, bias = autocast(left, right, bias)
+    if hasattr(left, "positions24") or hasattr(right, "positions24"):  # It has its own product.
+        functional = sys.modules["torch"].nn.functional
+        return functional.linear(left, right, bias) if role == "linear" else left @ right
     if is_traced(left):
         from . import ops
 

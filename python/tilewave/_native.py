@@ -87,7 +87,7 @@ def _marshal(value: Layout | Sizes | float | None, name: str, gpu: int | None) -
     if isinstance(value, tuple):
         return _int64s(value, name)
     if isinstance(value, float):
-        return ctypes.pointer(c_double(value)) if name == "scale" else value
+        return ctypes.pointer(c_double(value)) if name in ("scale", "alpha") else value
     return None if value is None else _int64(value, name)
 
 
@@ -255,3 +255,29 @@ APPEND_KV = Operation(
     reserved=c_int32,
     **_CACHE_SCALES,
 )
+
+_PASS: dict[str, Any] = {"direction": c_int32, "reserved": c_int32}
+_SWIGLU_INPUTS = ("input", "w1", "b1", "w2", "b2", "w3", "b3")
+SWIGLU = Operation(
+    "swiglu",
+    (
+        *(*_SWIGLU_INPUTS, "pre1", "pre2", "hidden", "output"),
+        *(f"{name}_gradient" for name in ("output", "pre1", "pre2", *_SWIGLU_INPUTS)),
+    ),
+    **_PASS,
+)
+_ROW_GRADIENTS = ("output_gradient", "source_gradient")
+SCALED_INDEX_ADD = Operation(
+    "scaled_index_add",
+    ("input", "index", "source", "scaling", *_ROW_GRADIENTS, "scaling_gradient"),
+    alpha=POINTER(c_double),
+    **_PASS,
+)
+INDEX_SELECT = Operation("index_select", ("source", "index", "output", *_ROW_GRADIENTS), **_PASS)
+SPARSIFY = Operation(
+    "sparsify24",
+    ("input", "mask", "values", "positions", "values_t", "positions_t", "dense"),
+    algorithm=c_int32,
+    reserved=c_int32,
+)
+SPARSE_LINEAR = Operation("sparse_linear", ("input", "values", "positions", "bias", "output"))

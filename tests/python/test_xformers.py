@@ -287,6 +287,34 @@ def test_bad_arguments_are_named(call, error, message):
         call()
 
 
+def test_a_block_with_stochastic_depth_as_dinov2_has_it():
+    class Mlp(ops.SwiGLU):
+        def __init__(self, features):
+            super().__init__(in_features=features, hidden_features=24, out_features=features)
+
+    mlp, gamma, index = Mlp(16), randn(16).requires_grad_(), torch.tensor([2, 0])
+    x = randn(3, 5, 16).requires_grad_()
+    residual = mlp(ops.index_select_cat([x.flatten(1)], [index]).view(1, -1, 16))
+    result = ops.scaled_index_add(x * 1, index, residual.view(2, 5, 16), scaling=gamma, alpha=1.5)
+    gate, values = mlp.w12(x[index]).chunk(2, -1)
+    expected = x.index_add(
+        0, index, gamma * mlp.w3(torch.nn.functional.silu(gate) * values), alpha=1.5
+    )
+    leaves = x, gamma, *mlp.parameters()
+    found = [(y, *torch.autograd.grad(y.square().sum(), leaves)) for y in (result, expected)]
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+def test_sparsity_and_packed_swiglu_by_their_own_modules():
+    x, w12, w3 = randn(4, 32), randn(2, 8, 32), randn(5, 8)
+    sparse = ops.sparsify24(
+        w12[0], gradient=ops.sp24.GRADIENT_STE, backend=ops.sp24.BACKEND_CUSPARSELT
+    )
+    assert_close(sparse @ x.T, sparse._sp24_to_dense().double() @ x.double().T)
+    packed = ops.swiglu_op.swiglu_packed(x, w12, None, w3, None, op=ops.SwiGLUPackedFusedOp)
+    assert torch.equal(packed, ops.swiglu(x, w12[0], None, w12[1], None, w3, None))
+
+
 def test_info_and_metadata():
     assert importlib.metadata.version("xformers") == xformers.__version__ == "0.0.33+tilewave"
     printed = subprocess.check_output([sys.executable, "-m", "xformers.info"], text=True)

@@ -9,7 +9,7 @@ import tilewave
 from . import __version__
 from .ops.fmha import ALL_BW_OPS, ALL_FW_OPS
 
-_ABSENT = (
+_OTHERS = (
     "swiglu.dual_gemm_silu",
     "indexing.scaled_index_addF",
     "indexing.index_select",
@@ -23,7 +23,7 @@ def print_info() -> None:
     fields = {
         f"memory_efficient_attention.{op.NAME}": "available" for op in ALL_FW_OPS + ALL_BW_OPS
     }
-    fields |= dict.fromkeys(_ABSENT, "unavailable")
+    fields |= dict.fromkeys(_OTHERS, "available")
     fields |= {"pytorch.version": torch.__version__}
     fields["pytorch.cuda"] = "available" if torch.cuda.is_available() else "not available"
     if torch.cuda.is_available():

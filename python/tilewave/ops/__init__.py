@@ -4,6 +4,6 @@ An eager call skips them, since an operator costs more than the rest of a small 
 registered when first traced; import this module before loading a saved graph that has them.
 """
 
-from . import attention, conv, matmul, scaled
+from . import attention, conv, indexing, matmul, scaled, sparse, swiglu
 
-__all__ = ["attention", "conv", "matmul", "scaled"]
+__all__ = ["attention", "conv", "indexing", "matmul", "scaled", "sparse", "swiglu"]
