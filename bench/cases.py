@@ -11,6 +11,7 @@ from torch.nn import functional
 import tilewave as tw
 from attention_cases import attention, decode, sliding_window, training
 from case import Call, Calls, Case, Group, random_tensors, shape_text, total_bytes
+from operator_cases import sparse_linear, swiglu
 
 
 def matmul(m: int, n: int, k: int) -> Case:
@@ -130,6 +131,8 @@ GROUPS = [
     Group("Causal forward and backward", 1.8, [training((1, n, 8, 64)) for n in (512, 1024)]),
     Group("Sliding window", 8.0, [sliding_window((1, 2048, 8, 64), 256)]),
     Group("Decode", 3.5, [decode(8192, 32, 8, 128)]),
+    Group("SwiGLU", 1.2, [swiglu(512, 1024, 4096, backward) for backward in (False, True)]),
+    Group("2:4 sparse linear", 1.6, [sparse_linear(512, 4096, 4096)]),
 ]
 
 # One layer at two volumes, which should run at the same rate and in the same workspace.
@@ -150,4 +153,6 @@ GPU_GROUPS = [
     Group("Causal forward", 0.9, [attention(shape, True) for shape in _PREFILL_SHAPES]),
     Group("Causal forward and backward", 0.6, [training(shape) for shape in _PREFILL_SHAPES]),
     Group("Decode", 0.9, [decode(8192, 32, 8, 128)]),
+    Group("SwiGLU", 0.6, [swiglu(8192, 1024, 4096, backward) for backward in (False, True)]),
+    Group("2:4 sparse linear", 0.6, [sparse_linear(8192, 4096, 4096)]),
 ]

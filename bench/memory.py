@@ -1,4 +1,4 @@
-"""What attention takes beyond its inputs and results, by a fresh process's resident memory."""
+"""What attention and SwiGLU take beyond their inputs, by a fresh process's resident memory."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 import tilewave as tw
+from operator_cases import plain_swiglu, swiglu_tensors
 from tables import row, table
 
 _HEADS, _WIDTH = 2, 64
@@ -19,16 +20,20 @@ def _status(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
+def _start_peak() -> int:
+    # Freed memory would hide new, and an earlier peak a later one.
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return _status("VmRSS")
+
+
 def _extra_bytes(tokens: int) -> tuple[int, int]:
     """After the forward pass, and after the backward pass too."""
     torch.set_num_threads(1)
     one = torch.ones(1, 1, 1, 1, requires_grad=True)
     torch.autograd.grad(tw.attention(one, one, one), one, one)  # Loads the code.
     *qkv, arriving = (torch.randn(1, tokens, _HEADS, _WIDTH, requires_grad=True) for _ in range(4))
-    # Freed memory would hide new, and an earlier peak a later one.
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = _status("VmRSS")
+    before = _start_peak()
     output = tw.attention(*qkv, causal=True)
     forward = _status("VmHWM") - before - output.nbytes
     torch.autograd.grad(output, qkv, arriving)
@@ -42,3 +47,24 @@ def attention_memory() -> None:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             sizes = (*pool.apply(_extra_bytes, (tokens,)), 4 * _HEADS * tokens**2)
         row(tokens, *(f"{size / 2**20:.1f}" for size in sizes))
+
+
+def _swiglu_peak(is_ours: bool, rows: int) -> int:
+    torch.set_num_threads(1)
+    function, tensors = (
+        tw.swiglu if is_ours else plain_swiglu,
+        swiglu_tensors(torch.float32, rows, 1024, 4096),
+    )
+    function(*tensors)  # Each library then has its own fixed buffers.
+    before = _start_peak()
+    function(*tensors)
+    return _status("VmHWM") - before
+
+
+def swiglu_memory() -> None:
+    title = "SwiGLU's peak inference memory in MiB, 1024->4096, fp32"
+    table(title, "Rows", "PyTorch", "Tilewave", "Share", "Target")
+    for rows in (512, 4096):
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            peer, ours = (pool.apply(_swiglu_peak, (is_ours, rows)) for is_ours in (False, True))
+        row(rows, f"{peer / 2**20:.1f}", f"{ours / 2**20:.1f}", f"{ours / peer:.0%}", "60%")

@@ -27,7 +27,8 @@ from measure import (
     peak_loop,
     seconds,
 )
-from memory import attention_memory
+from memory import attention_memory, swiglu_memory
+from operator_cases import indexing
 from tables import HALF_TYPES, check, label, row, table
 
 
@@ -131,6 +132,23 @@ def volumes(budget: float) -> None:
         row(name, f"{rate / 1e9:.0f}", max(r["workspace"] for r in records))
 
 
+def indexing_bandwidth(budget: float) -> None:
+    torch.set_num_threads(1)
+    columns = "Case", "PyTorch ms", "Tilewave ms", "Ratio", "Bandwidth", "Target"
+    table("48 of 64x257x1024, fp32, 1 thread", *columns)
+    for name, (ours, peer, moved) in indexing(64, 48, 257, 1024).items():
+        times = alternate([peer, ours], budget)
+        medians = [statistics.median(each) for each in times]
+        share = moved / medians[1] / peak_bandwidth(1)
+        row(
+            name,
+            *(f"{t * 1e3:.1f}" for t in medians),
+            f"{median_ratio(*times):.2f}",
+            f"{share:.0%}",
+            "70%",
+        )
+
+
 def call_overhead() -> None:
     table("A call from Python on tiny tensors", "Case", "Tilewave µs", "PyTorch µs")
     for case in TINY:
@@ -164,7 +182,7 @@ def first_calls(groups: list[Group]) -> None:
 
 def main() -> None:
     parts = ["first-call", "one-thread", "all-threads", "16-bit", "16-bit-peer"]
-    parts += ["fp8", "volume", "memory", "overhead", "choice", "models", "gpu"]
+    parts += ["fp8", "indexing", "volume", "memory", "overhead", "choice", "models", "gpu"]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--group", default="", help="only the groups whose name contains this")
     parser.add_argument("--part", action="append", choices=parts, help="only these tables")
@@ -186,10 +204,13 @@ def main() -> None:
         sixteen_bit(groups, arguments.seconds, with_peer="16-bit-peer" in chosen)
     if "fp8" in chosen:
         fp8_linear(arguments.seconds)
+    if "indexing" in chosen:
+        indexing_bandwidth(arguments.seconds)
     if "volume" in chosen:
         volumes(arguments.seconds)
     if "memory" in chosen:
         attention_memory()
+        swiglu_memory()
     if "overhead" in chosen:
         call_overhead()
     if "choice" in chosen:
