@@ -58,7 +58,7 @@ struct PackedTile {
 
 template <class T, int Rows, int Columns, Fetch RightFetch>
 struct OperandTiles<Sparse<T>, Rows, Columns, Fetch::along_terms, RightFetch> {
-  struct Deep : SharedTile<RightOrder, Columns, 2 * kStepChunks, RightFetch> {
+  struct Deep : SharedTile<RightOrder, Columns, 2 * kStepChunks, RightFetch, 2> {
     TW_INLINE auto reader(unsigned first_slot, unsigned first_chunk) {
       return Deep::SharedTile::reader(first_slot, 2 * first_chunk);
     }

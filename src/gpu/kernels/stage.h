@@ -186,7 +186,7 @@ class Stage {
   // Four lanes read 64 consecutive bytes. 32 lanes write two chunks' words of four rows, and those
   // two chunks are the pair whose XOR moves them to the banks that the four rows leave free.
   TW_INLINE static Place place_words(unsigned piece) {
-    constexpr bool kNeighbours = Tile::Order::slot(kPerChunk<T>) == 4;
+    constexpr bool kNeighbours = (Tile::Order::slot(kPerChunk<T>) == 4) == (Tile::swizzle(1) == 2);
     constexpr unsigned kRowChunks = Tile::kRows / kPerChunk<T>, kRowGroups = kRowChunks / 4;
     if constexpr (kRowGroups == 0) {  // The tile is under 64 bytes across.
       return {piece % kRowChunks * kPerChunk<T>, piece / kRowChunks * kPerWord<T>};

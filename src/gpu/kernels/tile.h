@@ -35,16 +35,21 @@ struct LeftOrder {
 // LDS serves eight chunks a cycle, if they lie in different eighths of its 128-byte width. A tile
 // is stored chunk by chunk, so eight slots' chunks do; the XOR makes that true of two slots' four
 // chunks too, which is how they are written. A tile that is written transposed also skips a place
-// after every eight slots.
-template <class RowOrder, int Rows, int Chunks, Fetch How>
+// after every eight slots. Neighbouring groups of lanes read chunks that are `Apart`, and their
+// XORs must keep a slot in the same half of its eight.
+template <class RowOrder, int Rows, int Chunks, Fetch How, int Apart = 1>
 struct SharedTile {
   using Order = RowOrder;
   static constexpr unsigned kRows = Rows, kChunks = Chunks;
   static constexpr Fetch kFetch = How;
 
+  TW_INLINE static constexpr unsigned swizzle(unsigned chunk) {
+    return Apart == 1 ? chunk % 4 * 2 : chunk % 2 * 4 + (chunk & 2);
+  }
+
   // `first` is a multiple of eight. Kept apart, it becomes the instruction's constant offset.
   TW_INLINE Chunk* at(unsigned first, unsigned slot, unsigned chunk) {
-    return chunks + first / 8 * kEightSlots + chunk * kPitch + (slot ^ chunk % 4 * 2) +
+    return chunks + first / 8 * kEightSlots + chunk * kPitch + (slot ^ swizzle(chunk)) +
            slot / 8 * (kEightSlots - 8);
   }
 
