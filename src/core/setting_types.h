@@ -37,7 +37,8 @@ constexpr SettingType kSwitchOrAuto = {
     },
     [](const Settings& s) {
       return concat(!(s.*Member) ? "auto" : *(s.*Member) ? "on" : "off");
-    }};
+    },
+    [] { return std::vector<Text>{"auto", "on", "off"}; }};
 
 // An enumeration, whose values index `Names`. If it starts at 1, the numbers may be given too.
 template <auto Member, const auto& Names>
@@ -58,7 +59,12 @@ constexpr SettingType kChoice = {
       }
       throw invalid(what, ": ", quote(text), " is not one of ", join(choices, ", "));
     },
-    [](const Settings& s) { return concat(Names[static_cast<size_t>(s.*Member)]); }};
+    [](const Settings& s) { return concat(Names[static_cast<size_t>(s.*Member)]); },
+    [] {
+      std::vector<Text> names(Names.begin(), Names.end());
+      std::erase(names, "");
+      return names;
+    }};
 
 // A count of bytes, with an optional binary unit: 4096, 64K, 256MiB, 1 GB.
 inline Index parse_bytes(Text text, Text what) {

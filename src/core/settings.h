@@ -56,6 +56,7 @@ struct SettingType {
   std::string_view name;
   void (*parse)(Settings&, std::string_view text, std::string_view setting);
   std::string (*print)(const Settings&);
+  std::vector<std::string_view> (*choices)() = nullptr;  // If they are the same on every machine.
 };
 
 struct Setting {

@@ -76,6 +76,7 @@ constexpr ForeignVariables kForeign[] = {
     {"PYTORCH_ROCM_USE_ROCBLAS PYTORCH_HIPBLASLT_DISABLE", "",
      "PyTorch's switch is TORCH_BLAS_PREFER_HIPBLASLT"},
     {"PYTORCH_TUNABLEOP_CACHE_DIR", "", "PyTorch's variable is PYTORCH_TUNABLEOP_FILENAME"},
+    {"XFORMERS_DISABLED_OPERATORS", "", "pass op= to memory_efficient_attention instead"},
     {"MIOPEN_USER_DB_PATH MIOPEN_SYSTEM_DB_PATH MIOPEN_CUSTOM_CACHE_DIR", "MIOpen",
      "its own files, which Tilewave never touches; see db_path"},
     {"MIOPEN_DEBUG_CONV_* MIOPEN_DEBUG_GROUP_CONV_* MIOPEN_DEBUG_AMD_* MIOPEN_DEBUG_ATTN_* "

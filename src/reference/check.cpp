@@ -65,6 +65,7 @@ void Deviation::add(double value, double expected) {
   if (std::isfinite(value) && std::isfinite(expected)) {
     difference_ += (value - expected) * (value - expected);
     reference_ += expected * expected;
+    largest_ = std::max(largest_, std::abs(value - expected));
   } else if (value != expected && !(std::isnan(value) && std::isnan(expected))) {
     difference_ = std::numeric_limits<double>::infinity();
   }

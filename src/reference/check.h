@@ -19,10 +19,11 @@ class Deviation {
   // last place are no error, since they would hide any other.
   void add_rounded(DType dtype, double value, double expected, double places = 0.5);
   double relative() const;
+  double largest() const { return largest_; }  // Of the differences that are finite.
   Index count() const { return count_; }
 
  private:
-  double difference_ = 0, reference_ = 0;
+  double difference_ = 0, reference_ = 0, largest_ = 0;
   Index count_ = 0;
 };
 

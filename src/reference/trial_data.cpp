@@ -107,6 +107,16 @@ double TrialData::bytes_needed(const Problem& problem) {
   return bytes;
 }
 
+void TrialData::set_inputs(float value) {
+  const Operands all = operands(problem_);
+  for (size_t slot = 0; slot < all.size(); ++slot) {
+    const Tensor* tensor = all[slot].tensor;
+    if (!tensor || all[slot].is_output || !is_float(tensor->dtype)) continue;
+    for_each_element(*tensor, buffers_[slot],
+                     [&](std::byte* element) { write_number(tensor->dtype, element, value); });
+  }
+}
+
 void TrialData::poison_outputs() {
   const Operands all = operands(problem_);
   for (size_t slot = 0; slot < all.size(); ++slot) {

@@ -24,6 +24,7 @@ class TrialData {
   const Buffers& buffers() const { return buffers_; }
   std::span<std::byte> storage(size_t slot) const { return {storage_[slot].get(), sizes_[slot]}; }
 
+  void set_inputs(float value);  // Those of floating-point types.
   // Those that are updated get their initial values.
   void poison_outputs();
   // Whether no element of an output is NaN, and everything around them is still poison.

@@ -42,25 +42,29 @@ void check_value(const Setting& setting, std::string_view value) {
 }
 
 Context::Context() {
-  read_config_file();
+  try {
+    read_config_file(ConfigFile::load(ConfigFile::path()));
+  } catch (const Error& error) {
+    warnings_.push_back({Layer::kConfig, concat("the config file is ignored: ", error.what())});
+  }
   read_environment();
   resolve();
 }
 
-void Context::read_config_file() {
-  const Path path = ConfigFile::path();
-  try {
-    const ConfigFile file = ConfigFile::load(path);
-    for (const ConfigFile::Entry& entry : file.entries()) {
-      std::string place = concat(printable(path.string()), ", line ", entry.line);
-      if (entry.setting) {
-        try_to_add({entry.setting, entry.value, Layer::kConfig, std::move(place)});
-      } else {
-        warnings_.push_back({Layer::kConfig, concat(place, " is ignored: ", entry.fault)});
-      }
+Context::Context(const ConfigFile& file) {
+  read_config_file(file);
+  read_environment();
+  resolve();
+}
+
+void Context::read_config_file(const ConfigFile& file) {
+  for (const ConfigFile::Entry& entry : file.entries()) {
+    std::string place = concat(printable(ConfigFile::path().string()), ", line ", entry.line);
+    if (entry.setting) {
+      try_to_add({entry.setting, entry.value, Layer::kConfig, std::move(place)});
+    } else {
+      warnings_.push_back({Layer::kConfig, concat(place, " is ignored: ", entry.fault)});
     }
-  } catch (const Error& error) {
-    warnings_.push_back({Layer::kConfig, concat("the config file is ignored: ", error.what())});
   }
 }
 
@@ -93,12 +97,18 @@ void Context::try_to_add(Assignment assignment) {
 }
 
 void Context::give_warnings() const {
+  for (const std::string& message : warnings()) warn_once(settings_, message);
+}
+
+std::vector<std::string> Context::warnings() const {
   constexpr int kMostWarnings = 20;  // For a file that is no config file at all.
+  std::vector<std::string> messages;
   int count = 0;
   for (const auto& [layer, message] : warnings_) {
     if (layer == Layer::kAlias && !settings_.miopen_aliases) continue;
-    if (layer != Layer::kConfig || ++count <= kMostWarnings) warn_once(settings_, message);
+    if (layer != Layer::kConfig || ++count <= kMostWarnings) messages.push_back(message);
   }
+  return messages;
 }
 
 void Context::set(std::string_view name, std::string_view value) {

@@ -10,6 +10,8 @@
 
 namespace tw {
 
+class ConfigFile;
+
 // Where a setting's value comes from. Each overrides those before it.
 enum class Layer { kDefault, kConfig, kAlias, kEnvironment, kCall };
 std::string_view name(Layer layer);
@@ -25,8 +27,11 @@ class Context {
  public:
   // Reads the config file and the environment. What is wrong in them is ignored.
   Context();
+  // The same, with `file` in place of what the config file holds.
+  explicit Context(const ConfigFile& file);
   // Warns of that, once. It waits until the caller has had its say on log_level and the aliases.
   void give_warnings() const;
+  std::vector<std::string> warnings() const;
 
   // Throws an Error that names the setting and its choices, and then changes nothing.
   void set(std::string_view name, std::string_view value);
@@ -47,7 +52,7 @@ class Context {
     std::string message;
   };
 
-  void read_config_file();
+  void read_config_file(const ConfigFile& file);
   void read_environment();
   void try_to_add(Assignment assignment);
   void resolve();

@@ -227,6 +227,16 @@ tuning::Record record_for(const Selection& selection, const Entrant& winner,
           .flops = outline.flops};
 }
 
+std::vector<Timing> timings_of(const std::vector<Entrant>& entrants) {
+  std::vector<Timing> timings;
+  for (const Entrant& e : entrants) {
+    if (!std::isfinite(e.seconds)) continue;
+    timings.push_back({concat(e.solver->name), e.configuration->name, 1e3 * e.seconds});
+  }
+  std::ranges::stable_sort(timings, {}, &Timing::ms);
+  return timings;
+}
+
 SearchResult run_search(Selection& selection, const Settings& settings, const Effort& effort) {
   if (!has_output(selection.problem)) return {"it has nothing to compute"};
   std::vector<Entrant> entrants = line_up(selection, settings);
@@ -249,7 +259,7 @@ SearchResult run_search(Selection& selection, const Settings& settings, const Ef
   if (race.cut_short()) record.cut_short_at = effort.seconds;
   selection.choose(*winner->configuration, Basis::kSearch);
   selection.tuned = record;
-  return {.stored = user_database(settings).keep({{record}})};
+  return {.stored = user_database(settings).keep({{record}}), .timings = timings_of(entrants)};
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "select/selection.h"
 
@@ -14,9 +15,15 @@ struct Effort {
   double trusted_ms = 0;      // or by taking no longer than this.
 };
 
+struct Timing {
+  std::string solver, configuration;
+  double ms;
+};
+
 struct SearchResult {
   std::string why_not{};  // Why there is no result; empty if there is one.
   bool stored = false;
+  std::vector<Timing> timings{};  // The best of each configuration that ran, fastest first.
 };
 
 // Makes the fastest right configuration the selection's winner, and keeps its record. If there is

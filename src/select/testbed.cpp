@@ -28,6 +28,7 @@ void Testbed::require_room(const Problem& problem, const gpu::Device* gpu, doubl
 
 Testbed::Testbed(const Problem& problem, const gpu::Device* gpu, const Setup& setup)
     : problem_(problem), data_(problem, setup.seed, 0, setup.lengths) {
+  if (setup.constant) data_.set_inputs(1);
   check_contents(problem, data_.buffers());
   run_forward_pass(problem, data_.buffers());
   if (!gpu) {
@@ -61,15 +62,14 @@ void Testbed::compare(double multiply_adds, reference::Comparison& comparison) c
   reference::compare(problem_, data_.buffers(), multiply_adds, comparison);
 }
 
-std::vector<float> Testbed::sample() const {
-  constexpr Index kEach = 4096;
+std::vector<float> Testbed::sample(Index each) const {
   std::vector<float> values;
   const Operands all = operands(problem_);
   for (size_t slot = 0; slot < all.size(); ++slot) {
     const Tensor* tensor = all[slot].tensor;
     if (!tensor || !all[slot].is_output) continue;
     // An odd step does not keep to the same few channels.
-    for (Index at = 0; at < tensor->elements(); at += tensor->elements() / kEach | 1) {
+    for (Index at = 0; at < tensor->elements(); at += tensor->elements() / each | 1) {
       const Index offset = tensor->offset(unravel(at, tensor->sizes)) * size_of(tensor->dtype);
       values.push_back(read_number(tensor->dtype, data_.buffers()[slot] + offset));
     }

@@ -18,6 +18,7 @@ class Testbed {
     Index seed = 0;
     Index skew = 0;  // On a GPU, each tensor starts this many elements after an aligned address.
     reference::Lengths lengths = reference::Lengths::kEven;
+    bool constant = false;  // Ones take the place of random inputs.
   };
 
   // Throws an Error unless this share of the free memory holds the tensors.
@@ -33,7 +34,8 @@ class Testbed {
 
   bool exactly_written() const { return data_.outputs_exactly_written(); }
   void compare(double multiply_adds, reference::Comparison& comparison) const;
-  std::vector<float> sample() const;  // The same few thousand elements each time.
+  std::vector<float> sample(
+      Index each = 4096) const;  // The same elements of each output, every time.
 
  private:
   const Problem& problem_;
