@@ -13,14 +13,6 @@
 namespace tw::cli {
 namespace {
 
-std::string origin(const Setting& setting, const Context& context) {
-  std::vector<std::string> parts;
-  for (const Assignment& from : context.origins(setting.name)) {
-    parts.push_back(concat(name(from.layer), from.source.empty() ? "" : " ", from.source));
-  }
-  return join(parts, ", ");
-}
-
 void print_record(const Setting& setting, const Context& context) {
   print_json_line({{"name", setting.name},
                    {"value", setting.print(context.settings())},
@@ -30,19 +22,6 @@ void print_record(const Setting& setting, const Context& context) {
                    {"type", setting.type.name},
                    {"group", setting.group},
                    {"help", setting.help}});
-}
-
-// What a variable of the environment means to Tilewave. Empty if it is of no concern.
-std::string meaning(std::string_view variable, const Settings& settings) {
-  if (const Alias* alias = find_alias(variable)) {
-    return concat("alias of ", alias->setting,
-                  settings.miopen_aliases ? "" : ", but miopen_aliases is off");
-  }
-  if (const ForeignVariables* foreign = find_foreign(variable)) {
-    return concat("read by ", foreign->reader.empty() ? "nothing" : foreign->reader, ": ",
-                  foreign->note);
-  }
-  return variable.starts_with("MIOPEN_") ? "unknown; it does not affect Tilewave" : "";
 }
 
 void print_variables(const Settings& settings) {
@@ -55,24 +34,8 @@ void print_variables(const Settings& settings) {
   if (!lines.empty()) fmt::print("\nOther libraries' variables\n{}", join(lines, ""));
 }
 
-// change(file) says whether there is anything to write.
-Status edit(const Setting& setting, const Options& options, const auto& change) {
-  const Path path = ConfigFile::path();
-  if (path.empty()) throw unsupported("there is no home folder, and TILEWAVE_CONFIG is not set");
-  {
-    std::error_code ignored;
-    const Path folder = std::filesystem::absolute(path, ignored).parent_path();
-    std::filesystem::create_directories(folder, ignored);
-    const os::FolderLock lock(folder);
-    ConfigFile file = ConfigFile::load(path);
-    if (change(file)) {
-      if (file.text().size() > ConfigFile::kMostBytes) {
-        throw invalid(setting.name, ": the file would be larger than the limit of ",
-                      format_bytes(ConfigFile::kMostBytes));
-      }
-      write_atomically(path, file.text());
-    }
-  }
+Status edit(const Setting& setting, const Options& options, const ConfigEdit& change) {
+  edit_config_file(setting.name, change);
   const Context now;
   if (options.json) {
     print_record(setting, now);
@@ -89,6 +52,42 @@ std::string as_code(std::string_view list) {
 }
 
 }  // namespace
+
+std::string origin(const Setting& setting, const Context& context) {
+  std::vector<std::string> parts;
+  for (const Assignment& from : context.origins(setting.name)) {
+    parts.push_back(concat(name(from.layer), from.source.empty() ? "" : " ", from.source));
+  }
+  return join(parts, ", ");
+}
+
+std::string meaning(std::string_view variable, const Settings& settings) {
+  if (const Alias* alias = find_alias(variable)) {
+    return concat("alias of ", alias->setting,
+                  settings.miopen_aliases ? "" : ", but miopen_aliases is off");
+  }
+  if (const ForeignVariables* foreign = find_foreign(variable)) {
+    return concat("read by ", foreign->reader.empty() ? "nothing" : foreign->reader, ": ",
+                  foreign->note);
+  }
+  return variable.starts_with("MIOPEN_") ? "unknown; it does not affect Tilewave" : "";
+}
+
+void edit_config_file(std::string_view what, const ConfigEdit& change) {
+  const Path path = ConfigFile::path();
+  if (path.empty()) throw unsupported("there is no home folder, and TILEWAVE_CONFIG is not set");
+  std::error_code ignored;
+  const Path folder = std::filesystem::absolute(path, ignored).parent_path();
+  std::filesystem::create_directories(folder, ignored);
+  const os::FolderLock lock(folder);
+  ConfigFile file = ConfigFile::load(path);
+  if (!change(file)) return;
+  if (file.text().size() > ConfigFile::kMostBytes) {
+    throw invalid(what, ": the file would be larger than the limit of ",
+                  format_bytes(ConfigFile::kMostBytes));
+  }
+  write_atomically(path, file.text());
+}
 
 Status config_list(const Words& /*none*/, const Options& options) {
   const Context& context = options.context;

@@ -164,14 +164,18 @@ Status db_import(const Words& files, const Options& options) {
   return importer.status;
 }
 
-Status db_clean(const Words& /*none*/, const Options& options) {
+size_t delete_records(const Settings& settings, bool only_stale) {
   size_t count = 0;
-  user_database(options.context.settings()).rewrite([&](tuning::Contents& all) {
-    count = std::erase_if(
-        all.records, [&](const Record& record) { return !options.stale || !is_current(record); });
-    if (!options.stale) all.verdicts.clear();
+  user_database(settings).rewrite([&](tuning::Contents& all) {
+    count = std::erase_if(all.records,
+                          [&](const Record& record) { return !only_stale || !is_current(record); });
+    if (!only_stale) all.verdicts.clear();
   });
-  print_count("deleted", count, options);
+  return count;
+}
+
+Status db_clean(const Words& /*none*/, const Options& options) {
+  print_count("deleted", delete_records(options.context.settings(), options.stale), options);
   return Status::kOk;
 }
 

@@ -1,58 +1,22 @@
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
 #include "commands.h"
 #include "core/text.h"
 #include "cpu/instruction_sets.h"
 #include "gpu/code_objects.h"
 #include "gpu/discovery.h"
 #include "terminal.h"
+#include "value.h"
 
 namespace tw::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-Json describe_cpu(const cpu::Device& device) {
-  Json built = Json::array(), available = Json::array();
-  for (const auto& set : cpu::instruction_sets()) {
-    built.push_back(set.kernels->name);
-    if (set.available) available.push_back(set.kernels->name);
-  }
-  return {{"model", cpu::model_name()},  {"threads", device.threads.count()},
-          {"isa", device.kernels->name}, {"fp8", "conversion"},
-          {"isas_built", built},         {"isas_available", available}};
-}
 
 const char* fp8_support(const gpu::Device& device) {
   return device.has("matrix_e4m3") || device.has("matrix_e4m3fnuz") ? "native" : "conversion";
 }
 
-Json describe_gpus() {
-  const gpu::Discovery& found = gpu::discover();
-  Json report = {{"targets_built", gpu::built_targets()}, {"devices", Json::array()}};
-  report["runtime"] = found.runtime ? Json(found.runtime->name()) : Json();
-  report["library"] = found.runtime ? Json(found.runtime->path()) : Json();
-  report["reason"] = found.runtime ? Json() : Json(found.why_none);
-  for (const auto& device : found.devices) {
-    const gpu::DeviceProperties& properties = device->properties();
-    const std::string reason = device->why_unusable();
-    report["devices"].push_back({{"device", concat("gpu:", device->index())},
-                                 {"name", properties.name},
-                                 {"architecture", properties.architecture},
-                                 {"compute_units", properties.compute_units},
-                                 {"memory", properties.memory_bytes},
-                                 {"target", reason.empty() ? Json(device->target()) : Json()},
-                                 {"capabilities", device->capabilities()},
-                                 {"fp8", reason.empty() ? Json(fp8_support(*device)) : Json()},
-                                 {"reason", reason.empty() ? Json() : Json(reason)}});
-  }
-  return report;
-}
-
-Json describe(const Context& context) {
-  Json report = {
+Value describe(const Context& context) {
+  Value report = {
       {"version", TW_VERSION_TEXT}, {"cpu", describe_cpu(context.cpu())}, {"gpu", describe_gpus()}};
   for (const Solver& solver : solver_list()) {
     report["solvers"].push_back({{"name", solver.name},
@@ -72,18 +36,18 @@ Json describe(const Context& context) {
   return report;
 }
 
-std::string plain(const Json& value) {
+std::string plain(const Value& value) {
   if (value.is_array()) return join(value.get<std::vector<std::string>>(), ", ");
   return value.is_string() ? printable(value.get<std::string>()) : value.dump();
 }
 
-void print_gpus(const Json& gpu) {
+void print_gpus(const Value& gpu) {
   if (gpu["devices"].empty()) {
     fmt::print("GPU: none; {}\n", plain(gpu["reason"]));
   } else {
     fmt::print("GPU: through {} ({})\n", plain(gpu["runtime"]), plain(gpu["library"]));
   }
-  for (const Json& device : gpu["devices"]) {
+  for (const Value& device : gpu["devices"]) {
     fmt::print("  {}: {}, {}, {} compute units, {}\n", plain(device["device"]),
                plain(device["name"]), plain(device["architecture"]), plain(device["compute_units"]),
                format_bytes(device["memory"].get<double>()));
@@ -99,13 +63,46 @@ void print_gpus(const Json& gpu) {
 
 }  // namespace
 
+Value describe_cpu(const cpu::Device& device) {
+  Value built = Value::array(), available = Value::array();
+  for (const auto& set : cpu::instruction_sets()) {
+    built.push_back(set.kernels->name);
+    if (set.available) available.push_back(set.kernels->name);
+  }
+  return {{"model", cpu::model_name()},  {"threads", device.threads.count()},
+          {"isa", device.kernels->name}, {"fp8", "conversion"},
+          {"isas_built", built},         {"isas_available", available}};
+}
+
+Value describe_gpus() {
+  const gpu::Discovery& found = gpu::discover();
+  Value report = {{"targets_built", gpu::built_targets()}, {"devices", Value::array()}};
+  report["runtime"] = found.runtime ? Value(found.runtime->name()) : Value();
+  report["library"] = found.runtime ? Value(found.runtime->path()) : Value();
+  report["reason"] = found.runtime ? Value() : Value(found.why_none);
+  for (const auto& device : found.devices) {
+    const gpu::DeviceProperties& properties = device->properties();
+    const std::string reason = device->why_unusable();
+    report["devices"].push_back({{"device", concat("gpu:", device->index())},
+                                 {"name", properties.name},
+                                 {"architecture", properties.architecture},
+                                 {"compute_units", properties.compute_units},
+                                 {"memory", properties.memory_bytes},
+                                 {"target", reason.empty() ? Value(device->target()) : Value()},
+                                 {"capabilities", device->capabilities()},
+                                 {"fp8", reason.empty() ? Value(fp8_support(*device)) : Value()},
+                                 {"reason", reason.empty() ? Value() : Value(reason)}});
+  }
+  return report;
+}
+
 Status info(const Options& options) {
-  const Json report = describe(options.context);
+  const Value report = describe(options.context);
   if (options.json) {
     print_json_line(report);
     return Status::kOk;
   }
-  const Json& cpu = report["cpu"];
+  const Value& cpu = report["cpu"];
   fmt::print("Tilewave {}\n\nCPU: {}, {} threads\n", plain(report["version"]), plain(cpu["model"]),
              plain(cpu["threads"]));
   fmt::print("  instruction set in use: {}\n  available: {}\n  built: {}\n", plain(cpu["isa"]),
@@ -113,12 +110,12 @@ Status info(const Options& options) {
   fmt::print("  FP8: {}\n", plain(cpu["fp8"]));
   print_gpus(report["gpu"]);
   fmt::print("\nSolvers\n");
-  for (const Json& solver : report["solvers"]) {
+  for (const Value& solver : report["solvers"]) {
     fmt::print("  {:<15} {:<18} family {}{}\n", plain(solver["op"]), plain(solver["name"]),
                plain(solver["family"]), solver["general"].get<bool>() ? ", general" : "");
   }
   fmt::print("\nSettings\n");
-  for (const Json& setting : report["settings"]) {
+  for (const Value& setting : report["settings"]) {
     fmt::print("  {:<19} {}\n", plain(setting["name"]), plain(setting["value"]));
   }
   return Status::kOk;

@@ -77,8 +77,13 @@ class CommandLine {
         ->check(CLI::Range(1, 1'000'000));
     add_for_problems("explain", "Show which solver would run, and why", explain);
     add_for_problems("tune", "Time each problem's candidates, and store the fastest", tune);
-    add(app_, "info", "Show the build, devices, solvers and settings",
-        [](const Words&, const Options& options) { return info(options); });
+    add_without_words("info", "Show the build, devices, solvers and settings", info);
+    add_doctor_flags(add_without_words(
+        "doctor", "Test Tilewave, PyTorch and xFormers here, and print a report", doctor));
+    add_without_words("probe", "The doctor's child process", probe)->group("");
+    add_doctor_flags(add_without_words("ui", "Serve the settings page to this machine", ui))
+        ->add_option("--port", options_.port, "By default, any that is free")
+        ->check(CLI::Range(0, 65535));
 
     CLI::App& db = *app_.add_subcommand("db", "Manage the tuning database")->require_subcommand(1);
     add_settings(db, options_.context);
@@ -116,7 +121,8 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? Status::kOk : Status::kBadInput;
     }
-    options_.context.give_warnings();
+    // The doctor has them among its findings, without the user's name.
+    if (!app_.got_subcommand("doctor")) options_.context.give_warnings();
     return chosen_(words_, options_);
   }
 
@@ -128,6 +134,20 @@ class CommandLine {
     added->add_flag("--json", options_.json, "Print JSON Lines");
     add_settings(*added, options_.context);
     return added->callback([this, command = std::move(command)] { chosen_ = command; });
+  }
+
+  CLI::App* add_without_words(const char* name, const char* help,
+                              Status (*command)(const Options&)) {
+    return add(app_, name, help,
+               [command](const Words&, const Options& options) { return command(options); });
+  }
+
+  CLI::App* add_doctor_flags(CLI::App* command) {
+    command->add_option("--python", options_.python, "The Python whose packages the doctor tests");
+    command->add_option("--seconds", options_.seconds, "The time limit of the doctor's probes")
+        ->check(CLI::Range(1, 3600))
+        ->capture_default_str();
+    return command;
   }
 
   CLI::App* add_for_problems(const char* name, const char* help,

@@ -15,6 +15,11 @@ std::vector<std::string> start_command(int argc, char** argv);
 // Of standard error. 0 unless it is a terminal that follows escape codes.
 size_t terminal_columns();
 
+std::string system_name();  // With its version, and the kernel's.
+std::vector<std::string> user_names();
+// Whether this user may make files there, found out without making one.
+bool can_write_in(const Path& folder);
+
 // Keeps two editors from losing each other's change. It gives up where locks do not work.
 class FolderLock {
  public:

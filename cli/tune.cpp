@@ -32,6 +32,7 @@ struct Outcome {
   Selection selection;
   std::string fault{};
   bool skipped = false;  // It was tuned before.
+  std::vector<Timing> timings{};
 };
 
 Outcome tune_one(const Problem& problem, const Context& context) {
@@ -44,6 +45,7 @@ Outcome tune_one(const Problem& problem, const Context& context) {
   try {
     const SearchResult result = search(selection, context, {context.settings().tune_seconds});
     outcome.fault = result.why_not;
+    outcome.timings = result.timings;
     if (outcome.fault.empty() && !result.stored) outcome.fault = "the record could not be stored";
   } catch (const Error& error) {
     outcome.fault = error.what();
@@ -64,6 +66,10 @@ void print_record(const Job& job, const Outcome& outcome) {
     json["ms"] = record->ms;
     json["untuned_ms"] = record->untuned_ms;
     json["gain"] = gain(record->untuned_ms, record->ms);
+  }
+  json["timings"] = nlohmann::ordered_json::array();
+  for (const auto& [solver, configuration, ms] : outcome.timings) {
+    json["timings"].push_back({{"solver", solver}, {"configuration", configuration}, {"ms", ms}});
   }
   json["ok"] = outcome.fault.empty();
   if (!outcome.fault.empty()) json["reason"] = outcome.fault;

@@ -49,6 +49,12 @@ need_python() {
   touch "$venv/complete"
 }
 
+# Apart from the rest, since only the full tests drive a browser.
+need_browser() {
+  need_packages chromium fonts-dejavu-core
+  "$venv/bin/python" -c 'import playwright' 2>/dev/null || "$venv/bin/pip" install -q playwright
+}
+
 # The targets of this machine's GPUs, from the kernel's drivers, so that no runtime is needed.
 present_gpus() {
   local version

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "../os.h"
+#include "core/text.h"
 
 namespace tw::os {
 
@@ -37,6 +38,25 @@ size_t terminal_columns() {
       SetConsoleMode(console, mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING) != 0 &&
       GetConsoleScreenBufferInfo(console, &screen) != 0;
   return follows_codes ? screen.srWindow.Right - screen.srWindow.Left + 1 : 0;
+}
+
+// GetVersionEx tells a program without a manifest that this is Windows 8.
+std::string system_name() {
+  OSVERSIONINFOW version{};
+  version.dwOSVersionInfoSize = sizeof version;
+  if (void* get = find_symbol(GetModuleHandleW(L"ntdll.dll"), "RtlGetVersion")) {
+    reinterpret_cast<LONG(WINAPI*)(OSVERSIONINFOW*)>(get)(&version);
+  }
+  return concat("Windows ", version.dwMajorVersion, ".", version.dwMinorVersion, ", build ",
+                version.dwBuildNumber);
+}
+
+std::vector<std::string> user_names() { return {variable("USERNAME")}; }
+
+bool can_write_in(const Path& folder) {
+  return static_cast<bool>(Handle(CreateFileW(
+      folder.c_str(), FILE_ADD_FILE, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
+      nullptr, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, nullptr)));
 }
 
 // A folder cannot be locked, so the lock is a file that nobody else may open.

@@ -59,4 +59,5 @@ else:
 def run_command() -> NoReturn:
     """The `tilewave` that pip puts on the path. The program itself lies in the package, from where
     it finds the GPU runtime of the same environment."""
+    os.environ.setdefault("TILEWAVE_PYTHON", sys.executable)  # The doctor examines this one.
     become([str(Path(__file__).with_name(COMMAND)), *sys.argv[1:]])

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from page import AWKWARD, serving
 from support import ROOT, output_of
 from tuning import LAYER, PRODUCT
-from wine import WINDOWS_BUILD, from_conda, windows_path, wine
+from wine import WINDOWS_BUILD, from_conda, windows_path, wine, wine_environment
 
 pytestmark = pytest.mark.windows
 
@@ -145,3 +146,39 @@ print((tw.matmul(a, a) == 600).all())
 print(openmp["__kmpc_global_num_threads"](None) if openmp else 0)"""
     result = wine(from_conda("python.exe"), "-c", program, PYTHONPATH=folder)
     assert result.stdout.split() == ["True", "3" if has_openmp else "0"], result.stderr
+
+
+def test_the_doctor_tests_the_gpu_and_outlives_a_pytorch_that_crashes(tilewave, folder):
+    (folder / "torch").mkdir()
+    (folder / "torch/__init__.py").write_text("import faulthandler; faulthandler._sigsegv()")
+    gpu = {"WINEPATH": EMULATOR, "EMULATED_GPU": "gfx1151"}
+    flags = ["--json", "--seconds=500", "--python", from_conda("python.exe")]
+    result = tilewave(
+        "doctor",
+        *flags,
+        "--system_db_path",
+        f'{windows_path(folder)} "a"\\',
+        PYTHONPATH=folder,
+        **gpu,
+    )
+    (report,) = result.records
+    assert result.returncode == 1
+    assert report["os"].startswith("Windows 10")
+    assert report["python"]["version"].startswith("3.10")
+    assert {
+        (each["device"], each["status"]) for each in report["operators"] + report["checks"]
+    } == {("cpu", "ok"), ("gpu:0", "ok")}
+    assert [each["id"] for each in report["findings"] if each["severity"] != "note"] == [
+        "pytorch_crashed"
+    ]
+
+
+def test_the_page_is_served_and_tunes_and_its_batch_file_sets_what_was_typed(folder):
+    env = wine_environment(TILEWAVE_DB_PATH=folder, TILEWAVE_CONFIG=folder / "config.toml")
+    value = AWKWARD.encode("ascii", "ignore").decode() + ' "b|c'  # Wine's cmd ignores chcp.
+    with serving(env, program=("wine", COMMAND)) as server:
+        assert "<title>Tilewave</title>" in server.request("GET", server.root).text
+        assert server.tune(PRODUCT)["results"][0]["timings"]
+        script = server.call("variables", values={"HIP_PATH": value})["scripts"]["cmd"]
+    (batch := folder.parent / "set.bat").write_text(f"{script}set HIP_PATH\r\n", newline="")
+    assert f"HIP_PATH={value}" in wine("cmd", "/q", "/c", batch).stdout.splitlines()

@@ -16,13 +16,17 @@ def from_conda(name):
     return Path(os.environ["WINDOWS_PREFIX"], name)
 
 
-def wine(program, *arguments, stdin=b"", **variables):
-    """Paths among the arguments and the variables take their Windows form."""
+def _text(value):
+    return windows_path(value) if isinstance(value, Path) else str(value)
 
-    def text(value):
-        return windows_path(value) if isinstance(value, Path) else str(value)
 
+def wine_environment(**variables):
     inherited = ("TILEWAVE_", "PYTHON", "XDG_C")
     env = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
-    env |= {name: text(value) for name, value in variables.items()}
-    return command("wine", program, *map(text, arguments), stdin=stdin, env=env)
+    return env | {name: _text(value) for name, value in variables.items()}
+
+
+def wine(program, *arguments, stdin=b"", **variables):
+    """Paths among the arguments and the variables take their Windows form."""
+    words = map(_text, arguments)
+    return command("wine", program, *words, stdin=stdin, env=wine_environment(**variables))
