@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import multiprocessing
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -25,6 +26,12 @@ def _start_peak() -> int:
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     return _status("VmRSS")
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    before = _start_peak()
+    call()
+    return _status("VmHWM") - before
 
 
 def _extra_bytes(tokens: int) -> tuple[int, int]:
@@ -56,9 +63,7 @@ def _swiglu_peak(is_ours: bool, rows: int) -> int:
         swiglu_tensors(torch.float32, rows, 1024, 4096),
     )
     function(*tensors)  # Each library then has its own fixed buffers.
-    before = _start_peak()
-    function(*tensors)
-    return _status("VmHWM") - before
+    return peak_bytes(lambda: function(*tensors))
 
 
 def swiglu_memory() -> None:

@@ -29,6 +29,7 @@ from measure import (
 )
 from memory import attention_memory, swiglu_memory
 from operator_cases import indexing
+from split import two_ranks
 from tables import HALF_TYPES, check, label, row, table
 
 
@@ -182,7 +183,7 @@ def first_calls(groups: list[Group]) -> None:
 
 def main() -> None:
     parts = ["first-call", "one-thread", "all-threads", "16-bit", "16-bit-peer"]
-    parts += ["fp8", "indexing", "volume", "memory", "overhead", "choice", "models", "gpu"]
+    parts += ["fp8", "indexing", "volume", "memory", "split", "overhead", "choice", "models", "gpu"]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--group", default="", help="only the groups whose name contains this")
     parser.add_argument("--part", action="append", choices=parts, help="only these tables")
@@ -211,6 +212,8 @@ def main() -> None:
     if "memory" in chosen:
         attention_memory()
         swiglu_memory()
+    if "split" in chosen:
+        two_ranks(arguments.seconds)
     if "overhead" in chosen:
         call_overhead()
     if "choice" in chosen:

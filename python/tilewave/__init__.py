@@ -25,6 +25,7 @@ from ._state import options, trace
 from ._swiglu import swiglu
 
 if _typing.TYPE_CHECKING:
+    from . import distributed as distributed
     from ._swiglu_autograd import SwiGLU as SwiGLU
     from .sparse import Sparse24Tensor as Sparse24Tensor
     from .sparse import sparsify24 as sparsify24
@@ -66,6 +67,8 @@ _MODULES["SwiGLU"] = "._swiglu_autograd"
 
 
 def __getattr__(name: str) -> _typing.Any:
+    if name == "distributed":
+        return _importlib.import_module(".distributed", __name__)
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = getattr(_importlib.import_module(_MODULES[name], __name__), name)

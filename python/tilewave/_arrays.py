@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from numbers import Real
 from typing import Any, Protocol, TypeVar
 
@@ -255,3 +255,9 @@ def kind_of(array: Any, name: str) -> ArrayKind:
             raise _wrong_kind(array, name, "a PyTorch tensor or a NumPy array")
         _kinds[type(array)] = kind
     return kind
+
+
+def new_array(like: Any, sizes: Sequence[int], order: Sequence[int] | None = None) -> Any:
+    """Of `like`'s kind, type and device, allocated as an operation's outputs are."""
+    kind = kind_of(like, "like")
+    return kind.allocator(Layout.dense(kind.layout(like, "like").dtype, sizes, order), like)(like)

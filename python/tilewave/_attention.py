@@ -73,7 +73,7 @@ def attend(
     return tuple(outputs) if return_lse else outputs[0]
 
 
-def _parse_options(
+def parse_options(
     arrays: dict[str, Any],
     /,
     *,
@@ -127,7 +127,7 @@ def _cast_and_attend(arrays: dict[str, Any], options: Options, seed: Any, return
 def _attend_with_options(
     arrays: dict[str, Any], /, *, seed: int | None = None, return_lse: bool = False, **given: Any
 ) -> Any:
-    return _cast_and_attend(arrays, _parse_options(arrays, **given), seed, return_lse)
+    return _cast_and_attend(arrays, parse_options(arrays, **given), seed, return_lse)
 
 
 def attention(
@@ -162,7 +162,7 @@ def attention(
     k and v may be FP8, with no backward pass. `k_scale` and `v_scale` then multiply them.
     """
     arrays = {"q": q, "k": k, "v": v}
-    options = _parse_options(
+    options = parse_options(
         arrays,
         bias=bias,
         causal=causal,
@@ -246,7 +246,7 @@ def attention_backward(
     arrays["output_gradient"] = output_gradient
     offsets = {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
     arrays.update({name: array for name, array in offsets.items() if array is not None})
-    parsed = _parse_options(arrays, **options)
+    parsed = parse_options(arrays, **options)
     if parsed.dropout_p > 0:
         if seed is None:
             raise ValueError("seed: dropout needs that of the forward pass")

@@ -34,7 +34,9 @@ _TYPES = {
     **dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k", "kv_lengths", "block_table"), INTEGERS),
 }
 
-# By the names of the data struct's fields, and starting with q, k and v.
+# By the names of the data struct's fields, and starting with q, k and v. In place of `bias` there
+# may be `bias_by_distance`, of shape [B, H, 1, 1], whose entry for query i and key j lies i - j
+# elements further on. No tensor of PyTorch's has that negative stride.
 Arrays = Mapping[str, Any]
 
 
@@ -69,10 +71,18 @@ def require_gradients(arrays: Arrays) -> None:
 def _fields(names: Sequence[str], layouts: Sequence[Layout], options: Options) -> dict[str, Any]:
     named = dict(zip(names, layouts, strict=True))
     named.pop("seed", None)
+    if table := named.pop("bias_by_distance", None):
+        scores = (named["q"].sizes[1], named["k"].sizes[1])
+        named["bias"] = Layout(table.dtype, table.sizes[:2] + scores, (*table.strides[:2], 1, -1))
     require_cache_types(named, "k", "v", q=named["q"])
     for name, allowed in _TYPES.items():
         require_dtype(named.get(name), allowed, name)
     return named | options._asdict()
+
+
+def _problem(fields: dict[str, Any], names: Sequence[str], outputs: dict[str, Layout]) -> Problem:
+    inputs = [name.removesuffix("_by_distance") for name in names]
+    return Problem(fields | outputs, list(outputs.values()), data_names=(*inputs, *outputs))
 
 
 def _describe_forward(*arguments: Any) -> Problem:
@@ -82,7 +92,7 @@ def _describe_forward(*arguments: Any) -> Problem:
     outputs = {"output": Layout.dense(fields["q"].dtype, sizes, order)}
     if with_lse:
         outputs["lse"] = Layout.dense("float32", lse_sizes(sizes))
-    return Problem(fields | outputs, list(outputs.values()), data_names=(*names, *outputs))
+    return _problem(fields, names, outputs)
 
 
 def _describe_backward(*arguments: Any) -> Problem:
@@ -92,7 +102,7 @@ def _describe_backward(*arguments: Any) -> Problem:
     require_dtype(fields["lse"], ("float32",), "lse")
     fields["direction"] = BACKWARD
     outputs = {GRADIENTS[name]: fields[name].packed() for name in wanted}
-    return Problem(fields | outputs, list(outputs.values()), data_names=(*names, *outputs))
+    return _problem(fields, names, outputs)
 
 
 def forward(arrays: Arrays, options: Options, with_lse: bool, order: Sizes | None) -> list[Any]:

@@ -30,7 +30,7 @@ def _integers(value: Any, name: str) -> Any:
         raise TypeError(f"{name}: {value!r} is not an integer or a sequence of them") from None
 
 
-def _geometry(
+def parse_geometry(
     axes: int, stride: Any, padding: Any, dilation: Any, groups: Any, extra: Any = None
 ) -> Geometry:
     return Geometry(
@@ -43,11 +43,11 @@ def _geometry(
     )
 
 
-def _transposed(
+def parse_transposed(
     axes: int, stride: Any, padding: Any, dilation: Any, groups: Any, extra: Any
 ) -> Geometry:
     padding, extra = _integers(padding, "padding"), _integers(extra, "output_padding")
-    return _geometry(axes, stride, padding, dilation, groups, extra)
+    return parse_geometry(axes, stride, padding, dilation, groups, extra)
 
 
 def _conv(
@@ -81,7 +81,7 @@ def conv1d(
     activation: str | None = None,
 ) -> Array:
     """As torch.nn.functional.conv1d, fused with activation(output + residual)."""
-    geometry = _geometry(1, stride, padding, dilation, groups)
+    geometry = parse_geometry(1, stride, padding, dilation, groups)
     return _conv((input, weight, bias, residual), geometry, activation)
 
 
@@ -98,7 +98,7 @@ def conv2d(
     activation: str | None = None,
 ) -> Array:
     """As torch.nn.functional.conv2d, fused with activation(output + residual)."""
-    geometry = _geometry(2, stride, padding, dilation, groups)
+    geometry = parse_geometry(2, stride, padding, dilation, groups)
     return _conv((input, weight, bias, residual), geometry, activation)
 
 
@@ -115,7 +115,7 @@ def conv3d(
     activation: str | None = None,
 ) -> Array:
     """As torch.nn.functional.conv3d, fused with activation(output + residual)."""
-    geometry = _geometry(3, stride, padding, dilation, groups)
+    geometry = parse_geometry(3, stride, padding, dilation, groups)
     return _conv((input, weight, bias, residual), geometry, activation)
 
 
@@ -133,7 +133,7 @@ def conv_transpose1d(
     activation: str | None = None,
 ) -> Array:
     """As torch.nn.functional.conv_transpose1d, fused with activation(output + residual)."""
-    geometry = _transposed(1, stride, padding, dilation, groups, output_padding)
+    geometry = parse_transposed(1, stride, padding, dilation, groups, output_padding)
     return _conv((input, weight, bias, residual), geometry, activation)
 
 
@@ -151,7 +151,7 @@ def conv_transpose2d(
     activation: str | None = None,
 ) -> Array:
     """As torch.nn.functional.conv_transpose2d, fused with activation(output + residual)."""
-    geometry = _transposed(2, stride, padding, dilation, groups, output_padding)
+    geometry = parse_transposed(2, stride, padding, dilation, groups, output_padding)
     return _conv((input, weight, bias, residual), geometry, activation)
 
 
@@ -169,5 +169,5 @@ def conv_transpose3d(
     activation: str | None = None,
 ) -> Array:
     """As torch.nn.functional.conv_transpose3d, fused with activation(output + residual)."""
-    geometry = _transposed(3, stride, padding, dilation, groups, output_padding)
+    geometry = parse_transposed(3, stride, padding, dilation, groups, output_padding)
     return _conv((input, weight, bias, residual), geometry, activation)

@@ -123,6 +123,10 @@ def _fields(input: Layout, weight: Layout, geometry: Geometry) -> dict[str, Any]
     return fields
 
 
+def output_sizes(input: Layout, weight: Layout, geometry: Geometry) -> Sizes:
+    return CONV.output_sizes(_fields(input, weight, geometry), weight.rank)
+
+
 def _describe_forward(
     input: Layout,
     weight: Layout,
@@ -142,6 +146,22 @@ def _describe_forward(
         [output if input.rank == weight.rank else output.without(0)],
         data_names=("input", "weight", "bias", "residual", "output"),
     )
+
+
+def _describe_forward_into(
+    input: Layout,
+    weight: Layout,
+    bias: Layout | None,
+    output: Layout,
+    geometry: Geometry,
+    recorded_as: str,
+) -> Problem:
+    # The output padding may be past PyTorch's limit, which the library does not have.
+    fields = _fields(input, weight, geometry._replace(output_padding=None))
+    if geometry.output_padding is not None:
+        fields |= {"transposed": 1, "output_padding": geometry.output_padding}
+    fields |= {"bias": bias, "output": output}
+    return Problem(fields, [], recorded_as={"direction": recorded_as})
 
 
 def _describe_data_gradient(
@@ -178,6 +198,12 @@ def forward(
 ) -> Any:
     names, options = ("input", "weight", "bias", "residual"), (geometry, activation, order)
     return dispatch(CONV, _describe_forward, names, arrays, *options, optional=2)[0]
+
+
+def forward_into(arrays: Sequence[Any], geometry: Geometry, recorded_as: str) -> None:
+    """Writes the last array, which may be a part of a larger one."""
+    names = ("input", "weight", "bias", "output")
+    dispatch(CONV, _describe_forward_into, names, arrays, geometry, recorded_as, optional=2)
 
 
 def data_gradient(gradient: Any, weight: Any, input: Layout, geometry: Geometry) -> Any:

@@ -20,10 +20,10 @@ def remember_add(ctx: Any, index: Any, source: Any, scaling: Any, alpha: float) 
 
 
 def differentiate_add(ctx: Any, gradient: Any, backward: Callable[..., Any]) -> tuple[Any, ...]:
-    found: Any = (
-        backward(gradient, *ctx.saved_tensors, ctx.alpha) if any(ctx.needs_input_grad[2:4]) else []
-    )
-    of_source, of_scaling, *_ = *found, None, None
+    found: list[Any] = []
+    if any(ctx.needs_input_grad[2:4]):
+        found += backward(gradient, *ctx.saved_tensors, ctx.alpha)
+    of_source, of_scaling = [*found, None, None][:2]
     return gradient, None, of_source, of_scaling, None
 
 

@@ -58,6 +58,16 @@ def resumed(settings: Settings, traces: Traces) -> Iterator[None]:
         state.settings, state.traces = outer
 
 
+@contextmanager
+def untraced() -> Iterator[None]:
+    """For a call that is none of the program's own work."""
+    outer, state.traces = state.traces, ()
+    try:
+        yield
+    finally:
+        state.traces = outer
+
+
 def _as_text(name: str, value: object) -> str:
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
