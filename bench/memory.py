@@ -17,7 +17,7 @@ from tables import row, table
 _HEADS, _WIDTH = 2, 64
 
 
-def _status(field: str) -> int:
+def status_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
@@ -25,13 +25,13 @@ def _start_peak() -> int:
     # Freed memory would hide new, and an earlier peak a later one.
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
-    return _status("VmRSS")
+    return status_bytes("VmRSS")
 
 
 def peak_bytes(call: Callable[[], object]) -> int:
     before = _start_peak()
     call()
-    return _status("VmHWM") - before
+    return status_bytes("VmHWM") - before
 
 
 def _extra_bytes(tokens: int) -> tuple[int, int]:
@@ -42,9 +42,9 @@ def _extra_bytes(tokens: int) -> tuple[int, int]:
     *qkv, arriving = (torch.randn(1, tokens, _HEADS, _WIDTH, requires_grad=True) for _ in range(4))
     before = _start_peak()
     output = tw.attention(*qkv, causal=True)
-    forward = _status("VmHWM") - before - output.nbytes
+    forward = status_bytes("VmHWM") - before - output.nbytes
     torch.autograd.grad(output, qkv, arriving)
-    return forward, _status("VmHWM") - before - 4 * output.nbytes
+    return forward, status_bytes("VmHWM") - before - 4 * output.nbytes
 
 
 def attention_memory() -> None:

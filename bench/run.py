@@ -15,6 +15,7 @@ import tilewave as tw
 from case import Call, Group
 from cases import GROUPS, TINY, VOLUMES
 from choice import untuned_against_tuned
+from endurance import endurance
 from gpu import against_gpu_peer
 from low_precision import fp8_linear
 from measure import (
@@ -183,7 +184,18 @@ def first_calls(groups: list[Group]) -> None:
 
 def main() -> None:
     parts = ["first-call", "one-thread", "all-threads", "16-bit", "16-bit-peer"]
-    parts += ["fp8", "indexing", "volume", "memory", "split", "overhead", "choice", "models", "gpu"]
+    parts += [
+        "fp8",
+        "indexing",
+        "volume",
+        "memory",
+        "endurance",
+        "split",
+        "overhead",
+        "choice",
+        "models",
+        "gpu",
+    ]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--group", default="", help="only the groups whose name contains this")
     parser.add_argument("--part", action="append", choices=parts, help="only these tables")
@@ -212,6 +224,8 @@ def main() -> None:
     if "memory" in chosen:
         attention_memory()
         swiglu_memory()
+    if "endurance" in chosen:
+        endurance()
     if "split" in chosen:
         two_ranks(arguments.seconds)
     if "overhead" in chosen:

@@ -24,6 +24,10 @@ add_library(tilewave_internal STATIC ${internal_sources} ${kernel_objects}
             $<TARGET_OBJECTS:tilewave_code_objects>)
 target_include_directories(tilewave_internal PUBLIC .)
 target_link_libraries(tilewave_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+if(TILEWAVE_FIND_RACES)
+  target_compile_options(tilewave_internal PUBLIC -fsanitize=thread -O1 -g1)
+  target_link_options(tilewave_internal PUBLIC -fsanitize=thread)
+endif()
 
 file(GLOB api_sources CONFIGURE_DEPENDS api/*.cpp)
 add_library(tilewave SHARED ${api_sources})

@@ -2,7 +2,8 @@
  *
  * Describe a problem, make a plan from it once, and run the plan as often as you like. Every struct
  * starts with its own size, so that it can gain fields: zero it, then set struct_size to sizeof.
- * No function throws or aborts. On failure, outputs are untouched and tw_last_error() says why. */
+ * No function throws or aborts. On failure, tw_last_error() says why, and outputs are untouched
+ * unless the GPU failed while it ran. */
 #ifndef TILEWAVE_TILEWAVE_H
 #define TILEWAVE_TILEWAVE_H
 

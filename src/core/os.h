@@ -49,6 +49,8 @@ std::error_code flush_to_disk(const Path& path);
 std::error_code rename_file(const Path& from, const Path& to);
 std::error_code remove_file(const Path& path);  // Succeeds if there is none.
 Path behind_links(const Path& path);            // Absolute. It need not exist.
+// None if it cannot be read. GCC's directory_iterator ends the process if memory runs out.
+std::vector<std::string> names_in(const Path& folder);
 
 // ---- Memory ----
 

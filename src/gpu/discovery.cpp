@@ -1,5 +1,7 @@
 #include "gpu/discovery.h"
 
+#include <atomic>
+
 #include "core/error.h"
 #include "core/os.h"
 #include "gpu/code_objects.h"
@@ -41,6 +43,8 @@ std::string try_runtime(const RuntimeKind& kind, const std::vector<std::string>&
       found.runtime = std::move(runtime);
       return {};
     } catch (const Error& error) {
+      found.devices.clear();
+      found.runtime_failed |= error.fault() == Fault::kDevice;
       return concat(kind.name, " (", where, ") sees no device: ", error.what());
     }
   }
@@ -72,15 +76,28 @@ Discovery search() {
   return found;
 }
 
-}  // namespace
-
-const Discovery& discover() {
-  // Never destroyed: the runtime may already have shut down when the process exits.
-  static const Discovery& found = *new Discovery(search());
+// Never destroyed: the runtime may already have shut down when the process exits.
+std::atomic<const Discovery*>& latest() {
+  static std::atomic<const Discovery*> found = new Discovery(search());
   return found;
 }
 
+// A driver that was busy once must not cost the process its GPUs for good.
+void search_again_after_a_failure() {
+  const Discovery* known = latest();
+  if (known->runtime || !known->runtime_failed) return;
+  auto again = std::make_unique<Discovery>(search());
+  if (again->runtime && latest().compare_exchange_strong(known, again.get())) {
+    [[maybe_unused]] const Discovery* kept = again.release();
+  }
+}
+
+}  // namespace
+
+const Discovery& discover() { return *latest(); }
+
 const Device& usable_device(Index index) {
+  search_again_after_a_failure();
   const Discovery& found = discover();
   std::string reason = found.why_none;
   if (reason.empty() && index >= std::ssize(found.devices)) {

@@ -14,6 +14,7 @@ struct Discovery {
   std::unique_ptr<Runtime> runtime;
   std::vector<std::unique_ptr<Device>> devices;
   std::string why_none;
+  bool runtime_failed = false;  // Asking again may then succeed.
 };
 
 const Discovery& discover();

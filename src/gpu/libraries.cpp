@@ -8,17 +8,13 @@
 namespace tw::gpu {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr const char* kLibraryFolder = os::kIsWindows ? "bin" : "lib";
 
 // In reverse order of name, so that a higher version comes first.
 std::vector<Path> entries(const Path& folder, const auto& is_wanted) {
   std::vector<Path> found;
-  std::error_code status;
-  for (fs::directory_iterator entry(folder, status), end; !status && entry != end;
-       entry.increment(status)) {
-    if (is_wanted(Path(entry->path().filename()).string())) found.push_back(entry->path());
+  for (const std::string& name : os::names_in(folder)) {
+    if (is_wanted(name)) found.emplace_back(folder / Path(name));
   }
   std::ranges::sort(found, std::greater());
   return found;

@@ -257,9 +257,10 @@ SearchResult run_search(Selection& selection, const Settings& settings, const Ef
   tuning::Record record = record_for(selection, *winner, entrants[0]);
   if (trusted) record.cut_short_at = clock.seconds();
   if (race.cut_short()) record.cut_short_at = effort.seconds;
+  const tuning::Contents found{{record}};
   selection.choose(*winner->configuration, Basis::kSearch);
-  selection.tuned = record;
-  return {.stored = user_database(settings).keep({{record}}), .timings = timings_of(entrants)};
+  selection.tuned = std::move(record);
+  return {.stored = user_database(settings).keep(found), .timings = timings_of(entrants)};
 }
 
 }  // namespace

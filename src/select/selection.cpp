@@ -184,16 +184,21 @@ const Candidate* Selection::winner() const {
   return found == candidates.end() ? nullptr : &*found;
 }
 
+// All that may run out of memory comes first, so that there is always a winner.
 void Selection::choose(const Configuration& configuration, Basis new_basis) {
+  Configuration chosen = configuration;
+  std::vector<std::string> reasons(
+      candidates.size(), new_basis == Basis::kEstimate        ? "estimated to be slower"
+                         : new_basis == Basis::kSimilarRecord ? "lost a search on a similar shape"
+                                                              : "lost the search");
   basis = new_basis;
-  for (Candidate& candidate : candidates) {
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    Candidate& candidate = candidates[i];
     if (candidate.allowed.empty()) continue;
-    candidate.reason = basis == Basis::kEstimate        ? "estimated to be slower"
-                       : basis == Basis::kSimilarRecord ? "lost a search on a similar shape"
-                                                        : "lost the search";
+    candidate.reason = std::move(reasons[i]);
     for (const Configuration& own : candidate.allowed) {
       if (&own != &configuration) continue;
-      candidate.configuration = own;
+      std::swap(candidate.configuration.emplace(), chosen);
       candidate.reason.clear();
     }
   }

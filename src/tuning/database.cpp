@@ -31,13 +31,11 @@ Contents& unsaved(const Path& folder) {
 // Regular files only, since a pipe might never answer. The smallest comes first.
 std::vector<Path> list_files(const Path& folder, std::string_view prefix, std::string_view suffix) {
   std::multimap<std::uintmax_t, Path> by_size;
-  std::error_code status, ignored;
-  for (fs::directory_iterator file(folder, status), end; !status && file != end;
-       file.increment(status)) {
-    const std::string name = Path(file->path().filename()).string();
-    if (name.starts_with(prefix) && name.ends_with(suffix) && file->is_regular_file(ignored)) {
-      by_size.emplace(file->file_size(ignored), file->path());
-    }
+  std::error_code ignored;
+  for (const std::string& name : os::names_in(folder)) {
+    if (!name.starts_with(prefix) || !name.ends_with(suffix)) continue;
+    const Path file = folder / Path(name);
+    if (fs::is_regular_file(file, ignored)) by_size.emplace(fs::file_size(file, ignored), file);
   }
   std::vector<Path> files;
   files.reserve(by_size.size());

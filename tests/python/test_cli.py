@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 
 import pytest
@@ -138,3 +139,18 @@ def test_the_demo_is_right():
     result = subprocess.run([ROOT / "dev", "demo", "--json", "--repeats=1"], capture_output=True)
     assert result.returncode == 0
     assert {json.loads(line)["ok"] for line in result.stdout.splitlines()} == {True}
+
+
+def test_ctrl_c_stops_a_long_call():
+    words = [
+        "tilewave",
+        "run",
+        "--json",
+        "--repeats=1000000",
+        "matmul m=0 n=1 k=1",
+        "matmul m=2000 n=2000 k=2000",
+    ]
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
+        assert json.loads(process.stdout.readline())["ok"]
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=120) == -signal.SIGINT

@@ -1,3 +1,4 @@
+#include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
@@ -85,6 +86,15 @@ std::error_code remove_file(const Path& path) {
   std::error_code status;
   fs::remove(path, status);
   return status;
+}
+
+std::vector<std::string> names_in(const Path& folder) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+  std::vector<std::string> names;
+  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
+    names.emplace_back(entry->d_name);
+  }
+  return names;
 }
 
 Path behind_links(const Path& path) {

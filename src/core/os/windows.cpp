@@ -128,6 +128,17 @@ std::error_code remove_file(const Path& path) {
       [&] { return DeleteFileW(path.c_str()) != 0 || GetLastError() == ERROR_FILE_NOT_FOUND; });
 }
 
+std::vector<std::string> names_in(const Path& folder) {
+  WIN32_FIND_DATAW entry{};
+  HANDLE first =
+      folder.empty() ? INVALID_HANDLE_VALUE : FindFirstFileW((folder / "*").c_str(), &entry);
+  if (first == INVALID_HANDLE_VALUE) return {};
+  const std::unique_ptr<void, decltype(&FindClose)> listing(first, FindClose);
+  std::vector<std::string> names = {narrow(entry.cFileName)};
+  while (FindNextFileW(first, &entry) != 0) names.push_back(narrow(entry.cFileName));
+  return names;
+}
+
 Path behind_links(const Path& path) {
   std::error_code ignored;
   const DWORD attributes = GetFileAttributesW(path.c_str());

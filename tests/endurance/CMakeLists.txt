@@ -1,0 +1,12 @@
+# Apart from the other tests, since these replace operator new and start from a fresh process.
+add_executable(endurance_tests allocation_test.cpp race_test.cpp trials.cpp ../cpp/isolation.cpp)
+if(TARGET emulated_gpu)
+  target_sources(endurance_tests PRIVATE runtime_test.cpp)
+  target_link_libraries(endurance_tests PRIVATE emulated_gpu)
+  add_dependencies(endurance_tests emulator)
+endif()
+tilewave_dependency(GTest GTest::gtest_main https://github.com/google/googletest.git v1.15.2)
+target_link_libraries(endurance_tests PRIVATE tilewave_internal GTest::gtest_main)
+target_include_directories(endurance_tests PRIVATE ..)
+target_compile_options(endurance_tests PRIVATE -O0)
+set_target_properties(endurance_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
