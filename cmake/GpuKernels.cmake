@@ -4,12 +4,7 @@ set(TILEWAVE_GPU_TARGETS all CACHE STRING
 
 file(GLOB gpu_operations CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/gpu/kernels/*.hip)
 list(TRANSFORM gpu_operations REPLACE ".*/(.+)\\.hip" "\\1")
-set(all_gpu_targets
-  gfx90a gfx942 gfx950 gfx9-4-generic
-  gfx1030 gfx1031 gfx1032 gfx1034 gfx1035 gfx1036 gfx10-3-generic
-  gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153 gfx11-generic
-  gfx1200 gfx1201 gfx12-generic
-  sm_80)
+include(${CMAKE_CURRENT_LIST_DIR}/GpuTargets.cmake)
 set(gpu_targets ${TILEWAVE_GPU_TARGETS})
 if(gpu_targets STREQUAL all)
   set(gpu_targets ${all_gpu_targets})
@@ -47,7 +42,8 @@ if(gpu_targets)
                   --print-supported-cpus OUTPUT_QUIET ERROR_VARIABLE nvidia_targets)
   string(APPEND known_targets "${nvidia_targets}")
   foreach(target IN LISTS gpu_targets)
-    if(NOT target MATCHES "^(gfx(90a|942|950|9-4-|103|10-3-|110|115|11-|120|12-)|sm_([89].|...)$)")
+    gpu_trait_header(trait ${target})
+    if(NOT trait)
       message(WARNING "Tilewave has no kernels for ${target}, so it is left out.")
       list(REMOVE_ITEM gpu_targets ${target})
     elseif(NOT known_targets MATCHES "\t${target}\n")
@@ -112,10 +108,11 @@ function(tilewave_code_object result target operation)
     # Wide loads of the arguments would hold scalar registers, and spill. Chunks are vectors already.
     list(APPEND flags -mllvm -amdgpu-load-store-vectorizer=0)
   endif()
+  gpu_trait_header(trait ${target})
   # A call would put the tiles in scratch memory, so everything is inlined.
   tilewave_compile_kernels(${output} ${PROJECT_SOURCE_DIR}/src/gpu/kernels/${operation}.hip ${flags}
     -O3 -mllvm -inline-threshold=100000 -include gpu/kernels/platform/device_code.h
-    -DTW_PLATFORM_HEADER="gpu/kernels/platform/${platform}.h")
+    -DTW_PLATFORM_HEADER="gpu/kernels/platform/${platform}.h" -DTW_FAMILY_HEADER="${trait}")
   set(${result} ${output} PARENT_SCOPE)
 endfunction()
 
@@ -130,7 +127,8 @@ function(tilewave_embed_gpu_code)
       string(MAKE_C_IDENTIFIER tw_${operation}_${target} symbol)
       list(APPEND files ${file})
       string(APPEND embedded "TW_EMBED(${symbol}, \"${file}\")\n")
-      string(APPEND rows "{\"${target}\", \"${operation}\", {${symbol}, ${symbol}_end}},\n")
+      string(APPEND rows "{\"${target}\", \"${operation}\", {${symbol}, ${symbol}_end}, "
+             "\"${served_by_${target}}\"},\n")
     endforeach()
   endforeach()
   set(source ${PROJECT_BINARY_DIR}/gpu/embedded.cpp)

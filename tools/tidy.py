@@ -56,6 +56,8 @@ def fingerprint(source: Path, flags: list[str]) -> str:
 def gpu_compilations() -> list[Job]:
     """Every kernel for one target, the smallest for each other family, and the emulator's."""
 
+    traits = {"gfx1151": "rdna3", "gfx1201": "rdna4", "gfx942": "cdna", "sm_80": "nvidia"}
+
     def flags(target: str) -> list[str]:
         if target.startswith("sm_"):
             platform, own = (
@@ -69,6 +71,7 @@ def gpu_compilations() -> list[Job]:
             *("--offload-device-only", f"--offload-arch={target}", "-std=c++20", f"-I{ROOT}/src"),
             *("-include", "gpu/kernels/platform/device_code.h"),
             f'-DTW_PLATFORM_HEADER="gpu/kernels/platform/{platform}.h"',
+            f'-DTW_FAMILY_HEADER="gpu/kernels/mma/{traits[target]}.h"',
         ]
 
     kernels, emulator = ROOT / "src/gpu/kernels", ROOT / "tests/emulator"
@@ -78,6 +81,7 @@ def gpu_compilations() -> list[Job]:
         f"-I{ROOT}/src",
         f"-I{emulator}",
         '-DTW_PLATFORM_HEADER="twin_platform.h"',
+        '-DTW_FAMILY_HEADER="gpu/kernels/mma/rdna2.h"',
     ]
     return [
         *((path, flags("gfx1151")) for path in kernels.glob("*.hip")),

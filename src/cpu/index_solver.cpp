@@ -52,8 +52,6 @@ void run(const IndexCall& call, const Kernels& kernels, const Threads& threads) 
   });
 }
 
-}  // namespace
-
 Offer index_rows(const IndexingProblem& p, const Device& device) {
   const IndexCall shape = p.call({});
   const Index rows = shape.count + (shape.scatters && !shape.accumulates ? shape.table_rows : 0);
@@ -64,6 +62,17 @@ Offer index_rows(const IndexingProblem& p, const Device& device) {
   };
   return {{device.configure(shape.scatters ? "scatter" : "gather", DType::kF32,
                             volume(rows, shape.lines, shape.width, kElementCycles), make_run)}};
+}
+
+}  // namespace
+
+Offer index_add(const IndexAddProblem& p, const Device& device, const Allowance& /*allowance*/) {
+  return index_rows(p, device);
+}
+
+Offer index_select(const IndexSelectProblem& p, const Device& device,
+                   const Allowance& /*allowance*/) {
+  return index_rows(p, device);
 }
 
 }  // namespace tw::cpu

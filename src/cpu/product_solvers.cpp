@@ -208,12 +208,14 @@ Blocks cut_product(Blocks whole, Index matrices, Blocks unit, Index threads) {
   return blocks;
 }
 
-Offer tiled_matmul(const MatmulProblem& matmul, const Device& device) {
+Offer tiled_matmul(const MatmulProblem& matmul, const Device& device,
+                   const Allowance& /*allowance*/) {
   if (matmul.is_scaled()) return scaled_matmul(matmul, device, /*few_rows=*/false);
   return offer_both_ways(Product::of(matmul), device, /*tiled=*/true, /*few_rows=*/false);
 }
 
-Offer few_rows_matmul(const MatmulProblem& matmul, const Device& device) {
+Offer few_rows_matmul(const MatmulProblem& matmul, const Device& device,
+                      const Allowance& /*allowance*/) {
   if (matmul.is_scaled()) return scaled_matmul(matmul, device, /*few_rows=*/true);
   Offer offer = offer_both_ways(Product::of(matmul), device, /*tiled=*/false, /*few_rows=*/true);
   if (!offer.configurations.empty()) return offer;
@@ -222,7 +224,8 @@ Offer few_rows_matmul(const MatmulProblem& matmul, const Device& device) {
                               kTileRows, " with it contiguous across k"));
 }
 
-Offer fused_swiglu(const SwigluProblem& swiglu, const Device& device) {
+Offer fused_swiglu(const SwigluProblem& swiglu, const Device& device,
+                   const Allowance& /*allowance*/) {
   std::vector<std::vector<Configuration>> steps;
   for (const Product& product : swiglu.products()) {
     steps.push_back(

@@ -82,7 +82,7 @@ void find_wide_scales(std::span<const Quantizer> results, const Kernels& kernels
 
 }  // namespace
 
-Offer quantize(const QuantizeProblem& p, const Device& device) {
+Offer quantize(const QuantizeProblem& p, const Device& device, const Allowance& /*allowance*/) {
   const bool measures = p.measures();
   const auto make_run = [&](const Threads& threads) {
     return [=, kernels = device.kernels](const Buffers& buffers, const Queue& /*queue*/) {
@@ -101,7 +101,7 @@ Offer quantize(const QuantizeProblem& p, const Device& device) {
   return {{device.configure(measures ? "two_passes" : "one_pass", DType::kF32, cycles, make_run)}};
 }
 
-Offer dequantize(const DequantizeProblem& p, const Device& device) {
+Offer dequantize(const DequantizeProblem& p, const Device& device, const Allowance& /*allowance*/) {
   const auto make_run = [&](const Threads& threads) {
     return [=, kernel = device.kernels->dequantize](const Buffers& buffers, const Queue&) {
       const Quantizer one[] = {p.quantizer(buffers)};

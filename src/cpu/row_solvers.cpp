@@ -35,7 +35,7 @@ Offer by_rows(const P& p, bool packed, Kernel<RowsTask<Call>> kernel, const Devi
 
 }  // namespace
 
-Offer merge_attention(const MergeProblem& p, const Device& device) {
+Offer merge_attention(const MergeProblem& p, const Device& device, const Allowance& /*allowance*/) {
   const MergeCall call = p.call();
   return by_rows(
       p, /*packed=*/false,
@@ -43,7 +43,7 @@ Offer merge_attention(const MergeProblem& p, const Device& device) {
       device, call.heads * call.parts * call.outputs.width);
 }
 
-Offer append_kv(const AppendProblem& p, const Device& device) {
+Offer append_kv(const AppendProblem& p, const Device& device, const Allowance& /*allowance*/) {
   const AppendCall call = p.call();
   return by_rows(p, p.offsets.has_value(), device.kernels->append, device,
                  call.kv_heads * (call.k.width + call.v.width) + call.heads * call.q.width);

@@ -76,26 +76,14 @@ class SharedPeak {
   std::atomic<std::uint32_t> bits_ = 0;
 };
 
-Offer tiled_matmul(const MatmulProblem& matmul, const Device& device);
-Offer few_rows_matmul(const MatmulProblem& matmul, const Device& device);
-// What those two offer for a scaled product.
+#define TW_SOLVER(function, P, ...) Offer function(const P&, const Device&, const Allowance&);
+#include "cpu/solvers.inc"
+#undef TW_SOLVER
+
+// What tiled_matmul and few_rows_matmul offer for a scaled product.
 Offer scaled_matmul(const MatmulProblem& matmul, const Device& device, bool few_rows);
-Offer implicit_gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
-Offer gemm_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
-Offer direct_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
-Offer winograd_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
-Offer fft_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
-Offer fused_attention(const AttentionProblem& p, const Device& device, const Allowance& allowance);
 // What fused_attention offers for the backward pass.
 Offer attention_backward(const AttentionProblem& p, const Device& device,
                          const Allowance& allowance);
-Offer merge_attention(const MergeProblem& p, const Device& device);
-Offer append_kv(const AppendProblem& p, const Device& device);
-Offer quantize(const QuantizeProblem& p, const Device& device);
-Offer dequantize(const DequantizeProblem& p, const Device& device);
-Offer fused_swiglu(const SwigluProblem& swiglu, const Device& device);
-Offer index_rows(const IndexingProblem& p, const Device& device);
-Offer sparsify(const SparsifyProblem& p, const Device& device);
-Offer sparse_linear(const SparseLinearProblem& p, const Device& device);
 
 }  // namespace tw::cpu

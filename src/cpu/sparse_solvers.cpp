@@ -43,7 +43,7 @@ Configuration sparse_product(const SparseLinearProblem& p, const Device& device,
 
 }  // namespace
 
-Offer sparsify(const SparsifyProblem& p, const Device& device) {
+Offer sparsify(const SparsifyProblem& p, const Device& device, const Allowance& /*allowance*/) {
   const auto make_run = [&](const Threads& threads) {
     return [p, threads, kernel = device.kernels->sparsify](const Buffers& buffers,
                                                            const Queue& /*queue*/) {
@@ -58,7 +58,8 @@ Offer sparsify(const SparsifyProblem& p, const Device& device) {
   return {{device.configure("squares", DType::kF32, p.flops() * kPruningCycles, make_run)}};
 }
 
-Offer sparse_linear(const SparseLinearProblem& p, const Device& device) {
+Offer sparse_linear(const SparseLinearProblem& p, const Device& device,
+                    const Allowance& /*allowance*/) {
   return {{sparse_product(p, device, 16), sparse_product(p, device, 24),
            sparse_product(p, device, 32)}};
 }

@@ -1,18 +1,19 @@
 #include "gpu/code_objects.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "core/error.h"
 
 namespace tw::gpu {
 namespace {
 
-// The architectures that each generic target serves, by the start of their names.
-constexpr std::pair<std::string_view, std::string_view> kGenericTargets[] = {
-    {"gfx942", "gfx9-4-generic"}, {"gfx950", "gfx9-4-generic"}, {"gfx103", "gfx10-3-generic"},
-    {"gfx110", "gfx11-generic"},  {"gfx115", "gfx11-generic"},  {"gfx120", "gfx12-generic"},
-};
+bool runs_generic(std::string_view architecture, std::string_view target) {
+  const auto objects = code_objects();
+  const std::string_view starts = std::ranges::find(objects, target, &CodeObject::target)->serves;
+  return !starts.empty() && std::ranges::any_of(split(starts, ' '), [&](std::string_view start) {
+    return architecture.starts_with(start);
+  });
+}
 
 // The driver compiles PTX for any later NVIDIA GPU.
 bool runs_ptx(std::string_view architecture, std::string_view target) {
@@ -69,12 +70,9 @@ std::vector<std::string_view> built_targets() {
 std::vector<std::string_view> targets_for(std::string_view architecture) {
   std::vector<std::string_view> found;
   for (const std::string_view target : built_targets()) {
-    const bool is_generic = std::ranges::any_of(kGenericTargets, [&](const auto& pair) {
-      return architecture.starts_with(pair.first) && target == pair.second;
-    });
     if (target == architecture) {
       found.insert(found.begin(), target);
-    } else if (is_generic || runs_ptx(architecture, target)) {
+    } else if (runs_generic(architecture, target) || runs_ptx(architecture, target)) {
       found.push_back(target);
     }
   }

@@ -12,6 +12,8 @@ struct CodeObject {
   std::string_view target;  // As in gfx1151, gfx11-generic or sm_80.
   std::string_view op;
   std::string_view image;  // ELF, or PTX followed by a null character.
+  // A generic target's architectures, by the starts of their names, as in "gfx110 gfx115".
+  std::string_view serves = {};
 
   // What the code declares that it can do, as in "matrix_f16".
   std::vector<std::string> capabilities() const;

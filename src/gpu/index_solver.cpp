@@ -105,8 +105,6 @@ class IndexSteps {
   const Device& device_;
 };
 
-}  // namespace
-
 Offer index_rows(const IndexingProblem& p, const Device& device) {
   const IndexSteps steps(p, device);
   const IndexingProblem::Parts& parts = p.parts();
@@ -118,6 +116,17 @@ Offer index_rows(const IndexingProblem& p, const Device& device) {
   }
   if (parts.scaling_gradient < 0 || !p.has(parts.scaling_gradient)) return {{steps.gather()}};
   return {{steps.summing_gather(false), steps.summing_gather(true)}};
+}
+
+}  // namespace
+
+Offer index_add(const IndexAddProblem& p, const Device& device, const Allowance& /*allowance*/) {
+  return index_rows(p, device);
+}
+
+Offer index_select(const IndexSelectProblem& p, const Device& device,
+                   const Allowance& /*allowance*/) {
+  return index_rows(p, device);
 }
 
 }  // namespace tw::gpu

@@ -62,7 +62,7 @@ Configuration clear_amax(const Device& device, int slot) {
                 [slot](Index, const Buffers& buffers) { return Quantizer{.amax = buffers[slot]}; });
 }
 
-Offer quantize(const QuantizeProblem& p, const Device& device) {
+Offer quantize(const QuantizeProblem& p, const Device& device, const Allowance& /*allowance*/) {
   Index scales = 1;
   for (const Scaling* scaling : {&p.scaling, &p.transposed_scaling}) {
     if (p.quantizer(0, {}).measures_blocks() && scaling->scale) {
@@ -84,7 +84,7 @@ Offer quantize(const QuantizeProblem& p, const Device& device) {
   return {{chained(p.measures() ? "two_passes" : "one_pass", std::move(steps))}};
 }
 
-Offer dequantize(const DequantizeProblem& p, const Device& device) {
+Offer dequantize(const DequantizeProblem& p, const Device& device, const Allowance& /*allowance*/) {
   return {{launch(device, QuantizeStep::kDequantize, 1, tiles(p.output),
                   volume(p.output.elements(), size_of(p.output.dtype) + 1),
                   [p](Index, const Buffers& buffers) { return p.quantizer(buffers); })}};

@@ -76,7 +76,7 @@ Configuration sum_rows(const AttentionProblem& p, const RowSum& sum, const Devic
                 });
 }
 
-Offer merge_attention(const MergeProblem& p, const Device& device) {
+Offer merge_attention(const MergeProblem& p, const Device& device, const Allowance& /*allowance*/) {
   RowArguments<MergeCall> arguments;
   const MergeCall& call = arguments.call = p.call();
   return {{launch_rows(
@@ -91,7 +91,7 @@ Offer merge_attention(const MergeProblem& p, const Device& device) {
       })}};
 }
 
-Offer append_kv(const AppendProblem& p, const Device& device) {
+Offer append_kv(const AppendProblem& p, const Device& device, const Allowance& /*allowance*/) {
   AppendArguments arguments;
   const AppendCall& call = arguments.call = p.call();
   arguments.page_size = divisor(call.sequences.page_size);

@@ -113,7 +113,7 @@ Offer sparse_linear(const SparseLinearProblem& p, const Device& device,
   return offer;
 }
 
-Offer sparsify(const SparsifyProblem& p, const Device& device) {
+Offer sparsify(const SparsifyProblem& p, const Device& device, const Allowance& /*allowance*/) {
   const Sizes& sizes = p.matrix().sizes;
   const Index across = ceil_div(sizes[1], kPrunedSide);
   const Grid grid(device,

@@ -1,4 +1,4 @@
-// The one list of solvers. It drives dispatch, `explain`, `info` and the tests.
+// The rows of each device's solvers.inc. They drive dispatch, `explain`, `info` and the tests.
 #pragma once
 
 #include <span>

@@ -34,13 +34,15 @@ endif()
 list(APPEND kernel_headers ${CMAKE_CURRENT_SOURCE_DIR}/twin_platform.h
      ${CMAKE_CURRENT_SOURCE_DIR}/hooks.h)
 
-# The twins of one family, chosen by the macros that clang defines for its targets.
+# The twins of some targets. The remaining arguments are macros that clang defines for those.
 function(add_twins family pattern)
   set(members ${gpu_targets})
   list(FILTER members INCLUDE REGEX ${pattern})
   if(NOT members)
     return()
   endif()
+  list(GET members 0 member)
+  gpu_trait_header(trait ${member})
   list(TRANSFORM gpu_operations REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/gpu/kernels/\\0.hip"
        OUTPUT_VARIABLE sources)
   foreach(source IN LISTS sources ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/broken.hip)
@@ -48,7 +50,8 @@ function(add_twins family pattern)
     list(APPEND objects ${folder}/${name}.${family}.o)
     tilewave_compile_kernels(${folder}/${name}.${family}.o ${source} -x c++ -O2 ${twin_flags}
       -mavx2 -mfma -mf16c -fno-exceptions -fno-strict-aliasing -fvisibility=hidden ${ARGN}
-      -I${CMAKE_CURRENT_SOURCE_DIR} -DTW_PLATFORM_HEADER="twin_platform.h")
+      -I${CMAKE_CURRENT_SOURCE_DIR} -DTW_PLATFORM_HEADER="twin_platform.h"
+      -DTW_FAMILY_HEADER="${trait}")
   endforeach()
   add_library(twins_${family} MODULE ${objects})
   target_link_libraries(twins_${family} PRIVATE emulated_gpu)
@@ -60,7 +63,7 @@ endfunction()
 add_twins(cdna2 ^gfx90a -D__GFX9__ -D__gfx90a__)
 add_twins(cdna "^gfx9(42|-4)" -D__GFX9__ -D__gfx942__)
 add_twins(cdna4 "^gfx9(50|-4)" -D__GFX9__ -D__gfx950__)
-add_twins(rdna2 ^gfx10 -D__GFX10__)
-add_twins(rdna3 ^gfx11 -D__GFX11__)
-add_twins(rdna4 ^gfx12 -D__GFX12__)
+add_twins(rdna2 ^gfx10)
+add_twins(rdna3 ^gfx11)
+add_twins(rdna4 ^gfx12)
 add_twins(nvidia ^sm_ -D__NVPTX__ -D__CUDA_ARCH__=890)

@@ -28,9 +28,10 @@ def built(pattern):
 
 
 def wanted_targets():
-    cmake = (ROOT / "cmake/GpuKernels.cmake").read_text()
-    listed = re.search(r"all_gpu_targets([^)]*)", cmake)
-    return set((os.environ["WHEEL_TARGETS"] or listed[1]).split())
+    cmake = (ROOT / "cmake/GpuTargets.cmake").read_text()
+    families = re.findall(r"^gpu_family.*?(?:GENERIC (\S+)\s+)?TARGETS ([^)]*)", cmake, re.M | re.S)
+    listed = " ".join(" ".join(family) for family in families)
+    return set((os.environ["WHEEL_TARGETS"] or listed).split())
 
 
 @pytest.fixture

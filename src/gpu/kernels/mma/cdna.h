@@ -4,6 +4,31 @@
 
 #include "gpu/kernels/mma/lanes.h"
 
+#define TW_MMA_16 CdnaMfma
+#define TW_MMA_32 CdnaMfma
+#ifndef __gfx90a__
+#define TW_SPARSE_MMA
+#endif
+#if defined(__gfx90a__)
+// Its fp32 MFMA has a quarter of bf16's rate, so a split would gain nothing.
+#define TW_CAPABILITIES tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32
+#elif defined(__gfx942__)  // gfx950 has no xf32, and so neither has their generic target.
+#define TW_MMA_TF32 RoundedTf32<CdnaMfma<Tf32>>
+#define TW_CAPABILITIES \
+  tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_tf32__matrix_e4m3fnuz__matrix_sparse
+#define TW_FP8_IS_FNUZ true
+#else
+#define TW_MMA_TF32 Bf16x3<CdnaMfma<Bf16>>
+#ifdef __gfx950__  // The two differ in their form of FP8 as well.
+#define TW_CAPABILITIES \
+  tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_bf16x3__matrix_e4m3__matrix_sparse
+#define TW_FP8_IS_FNUZ false
+#else
+#define TW_CAPABILITIES \
+  tw_capabilities__mfma__matrix_f16__matrix_bf16__matrix_f32__matrix_bf16x3__matrix_sparse
+#endif
+#endif
+
 namespace tw::gpu {
 
 template <class T>

@@ -5,6 +5,21 @@
 
 #include "gpu/kernels/mma/lanes.h"
 
+#define TW_MMA_16 NvidiaMma
+#define TW_MMA_32 Fma
+#define TW_MMA_TF32 RoundedTf32<NvidiaMma<Tf32>>
+// It has as many vector registers as the others, but they also hold what a wave shares.
+#define TW_FEW_REGISTERS
+#if __CUDA_ARCH__ >= 890
+// Its FP8 instructions are reported to sum in fewer bits than fp32 has.
+#define TW_CAPABILITIES \
+  tw_capabilities__mma_sync__matrix_f16__matrix_bf16__matrix_tf32__few_registers__matrix_e4m3__coarse_fp8_sums
+#define TW_FP8_IS_FNUZ false
+#else
+#define TW_CAPABILITIES \
+  tw_capabilities__mma_sync__matrix_f16__matrix_bf16__matrix_tf32__few_registers
+#endif
+
 namespace tw::gpu {
 
 template <class T>

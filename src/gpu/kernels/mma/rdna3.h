@@ -3,6 +3,12 @@
 
 #include "gpu/kernels/mma/lanes.h"
 
+#define TW_MMA_16 Rdna3Wmma
+#define TW_MMA_32 Fma
+#define TW_MMA_TF32 Bf16x3<Rdna3Wmma<Bf16>>
+// Its WMMA has only twice the rate of dual-issued FMA.
+#define TW_CAPABILITIES tw_capabilities__wmma__matrix_f16__matrix_bf16__matrix_bf16x3__slow_bf16x3
+
 namespace tw::gpu {
 
 template <class T>

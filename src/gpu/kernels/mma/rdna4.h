@@ -3,6 +3,14 @@
 
 #include "gpu/kernels/mma/lanes.h"
 
+#define TW_MMA_16 Rdna4Wmma
+#define TW_MMA_32 Fma
+#define TW_MMA_TF32 Bf16x3<Rdna4Wmma<Bf16>>
+#define TW_CAPABILITIES \
+  tw_capabilities__wmma__matrix_f16__matrix_bf16__matrix_bf16x3__matrix_e4m3__matrix_sparse
+#define TW_FP8_IS_FNUZ false
+#define TW_SPARSE_MMA
+
 namespace tw::gpu {
 
 #if __clang_major__ >= 23 && defined(__AMDGPU__)

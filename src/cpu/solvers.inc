@@ -1,0 +1,20 @@
+// The CPU's solvers. solvers.h declares a function for each row, and select/solver_list.h
+// explains the columns. On a tie the earlier wins, and a plain product has the lighter main loop.
+// function, problem, name, family, reach, version
+TW_SOLVER(gemm_conv, ConvProblem, "cpu_gemm", "gemm", kSpecialised, 1)
+TW_SOLVER(implicit_gemm_conv, ConvProblem, "cpu_implicit_gemm", "implicit_gemm", kGeneral, 1)
+TW_SOLVER(direct_conv, ConvProblem, "cpu_direct", "direct", kSpecialised, 1)
+TW_SOLVER(winograd_conv, ConvProblem, "cpu_winograd", "winograd", kSpecialised, 1)
+TW_SOLVER(fft_conv, ConvProblem, "cpu_fft", "fft", kSpecialised, 1)
+TW_SOLVER(tiled_matmul, MatmulProblem, "cpu_tiled", "tiled", kGeneral, 1)
+TW_SOLVER(few_rows_matmul, MatmulProblem, "cpu_few_rows", "few_rows", kSpecialised, 1)
+TW_SOLVER(fused_attention, AttentionProblem, "cpu_fused", "fused", kGeneral, 1)
+TW_SOLVER(merge_attention, MergeProblem, "cpu_merge", "merge", kGeneral, 1)
+TW_SOLVER(append_kv, AppendProblem, "cpu_append", "append", kGeneral, 1)
+TW_SOLVER(quantize, QuantizeProblem, "cpu_quantize", "quantize", kGeneral, 1)
+TW_SOLVER(dequantize, DequantizeProblem, "cpu_dequantize", "dequantize", kGeneral, 1)
+TW_SOLVER(fused_swiglu, SwigluProblem, "cpu_gated", "gated", kGeneral, 1)
+TW_SOLVER(index_add, IndexAddProblem, "cpu_index_add", "index_add", kGeneral, 1)
+TW_SOLVER(index_select, IndexSelectProblem, "cpu_index_select", "index_select", kGeneral, 1)
+TW_SOLVER(sparsify, SparsifyProblem, "cpu_sparsify", "sparsify", kGeneral, 1)
+TW_SOLVER(sparse_linear, SparseLinearProblem, "cpu_sparse", "sparse", kGeneral, 1)
