@@ -19,9 +19,28 @@ class Calls:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """A convolution, as PyTorch describes one. Backward is the gradients of all, with a bias."""
+
+    input: tuple[int, ...]
+    weight: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+    transposed: bool
+    backward: bool
+
+    @property
+    def filters(self) -> int:
+        return self.weight[1] * self.groups if self.transposed else self.weight[0]
+
+
+@dataclass(frozen=True)
 class Case:
     name: str
     make: Callable[[Any], Calls]  # From a dtype.
+    layer: Layer | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from torch.nn import functional
 
 import tilewave as tw
 from attention_cases import attention, decode, sliding_window, training
-from case import Call, Calls, Case, Group, random_tensors, shape_text, total_bytes
+from case import Calls, Case, Group, random_tensors, total_bytes
+from conv_cases import conv
 from operator_cases import sparse_linear, swiglu
 
 
@@ -32,61 +33,6 @@ def linear(m: int, n: int, k: int) -> Case:
         )
 
     return Case(f"linear {m}x{n}x{k}", make)
-
-
-def _all_gradients(name: str, tensors: list[Any], options: dict[str, int]) -> tuple[Call, Call]:
-    """Our backward pass and the peer's: the gradients of the input, the weight and a bias."""
-    x, weight = (tensor.detach().requires_grad_() for tensor in tensors)
-    transposed = "transpose" in name
-    filters = weight.shape[1] * options["groups"] if transposed else weight.shape[0]
-    leaves = x, weight, torch.zeros(filters, dtype=x.dtype, requires_grad=True)
-    output = getattr(tw, name)(*leaves, **options)
-    arriving = torch.empty_like(output).copy_(random_tensors(x.dtype, output.shape, seed=1)[0])
-    window = [[options[key]] * (x.ndim - 2) for key in ("stride", "padding", "dilation")]
-    layer = [filters], *window, transposed, [0] * (x.ndim - 2), options["groups"]
-    return (
-        partial(torch.autograd.grad, output, leaves, arriving, retain_graph=True),
-        partial(torch.ops.aten.convolution_backward, arriving, *tensors, *layer, [True] * 3),
-    )
-
-
-def conv(
-    shape: tuple[int, ...],
-    filters: int,
-    taps: int,
-    *,
-    stride: int = 1,
-    dilation: int = 1,
-    depthwise: bool = False,
-    transposed: bool = False,
-    backward: bool = False,
-) -> Case:
-    axes, groups = len(shape) - 2, filters if depthwise else 1
-    padding = (taps - stride) // 2 if transposed else dilation * (taps // 2)
-    options = {"stride": stride, "dilation": dilation, "padding": padding, "groups": groups}
-    channels = (shape[1], filters) if transposed else (filters, shape[1] // groups)
-    name = f"conv{'_transpose' if transposed else ''}{axes}d"
-
-    def both(tensors: list[Any]) -> tuple[Call, Call]:
-        if backward:
-            return _all_gradients(name, tensors, options)
-        ours, peer = getattr(tw, name), getattr(functional, name)
-        return partial(ours, *tensors, **options), partial(peer, *tensors, **options)
-
-    def make(dtype: Any) -> Calls:
-        first = random_tensors(dtype, shape, (*channels, *[taps] * axes))
-        last = [
-            torch.empty(t.movedim(1, -1).shape, dtype=dtype).movedim(-1, 1).copy_(t) for t in first
-        ]
-        ours, peer = zip(both(first), both(last), strict=True)
-        return Calls(
-            {"channels first": ours[0], "channels last": ours[1]}, list(peer), total_bytes(*first)
-        )
-
-    words = [f"{shape_text(shape)} to {filters}", shape_text((taps,) * axes)]
-    words += [f"{k} {v}" for k, v in (("stride", stride), ("dilation", dilation)) if v > 1]
-    flags = {"depthwise": depthwise, "transposed": transposed, "backward": backward}
-    return Case(", ".join(words + [word for word, on in flags.items() if on]), make)
 
 
 def _both_ways(layers: list[partial[Case]]) -> list[Case]:

@@ -2,32 +2,19 @@
 
 from __future__ import annotations
 
-import json
-import math
-import re
 import statistics
-import subprocess
 import tempfile
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
 
 import torch
 
 import tilewave as tw
 from case import Group
+from logged import LOGGED_COMMANDS, logged_problems, run_command, spread
 from tables import row, table
 
-LOGGED_COMMANDS = Path(__file__).parents[2] / "shared/problems/miopen-commands.txt"
 SPREAD = 60
-MOST_FLOPS, MOST_ELEMENTS = 2e10, 3e7
+MOST_FLOPS = 2e10
 MOST_MEAN, MOST_WORST = 1.1, 1.5
-
-
-def _tilewave(command: str, lines: Iterable[str], *flags: str) -> list[Any]:
-    arguments = ["tilewave", command, "--json", "--device=cpu", "--threads=1", *flags, "-"]
-    result = subprocess.run(arguments, input="\n".join(lines), capture_output=True, text=True)
-    return [json.loads(line) for line in result.stdout.splitlines()]
 
 
 def _benchmark_problems(groups: list[Group]) -> list[str]:
@@ -38,28 +25,15 @@ def _benchmark_problems(groups: list[Group]) -> list[str]:
     return [record["problem"] for record in records]
 
 
-def _logged_problems() -> list[str]:
-    """Evenly spaced, with the batch cut to what one core can time."""
-    lines = []
-    for record in _tilewave("explain", [LOGGED_COMMANDS.read_text()]):
-        elements = math.prod(record["input"]) + math.prod(record["output"])
-        share = min(MOST_FLOPS / max(record["flops"], 1), MOST_ELEMENTS / max(elements, 1), 1)
-        batch = min(int(record["input"][0] * share), 8)
-        if record["solver"] and batch > 0:
-            lines.append(re.sub(r"input=\d+", f"input={batch}", record["problem"]))
-    lines = list(dict.fromkeys(lines))
-    return [lines[i * len(lines) // SPREAD] for i in range(SPREAD)]
-
-
 def untuned_against_tuned(groups: list[Group], budget: float) -> None:
     sets = {"The benchmark's cases": _benchmark_problems(groups)}
     if LOGGED_COMMANDS.exists():
-        sets["Logged MIOpen commands"] = _logged_problems()
+        sets["Logged MIOpen commands"] = spread(logged_problems(MOST_FLOPS), SPREAD)
     columns = "Problems", "Count", "Mean", "Worst", "Met", "The worst"
     table("The untuned choice's time over the tuned one's, 1 thread", *columns)
     for name, lines in sets.items():
         with tempfile.TemporaryDirectory() as folder:
-            records = _tilewave(
+            records = run_command(
                 "tune", lines, f"--db_path={folder}", f"--tune_seconds={4 * budget}"
             )
         tuned = [record for record in records if record["ok"]]

@@ -27,11 +27,13 @@ def seconds(call: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def alternate(calls: Sequence[Callable[[], Any]], budget: float) -> list[list[float]]:
+def alternate(
+    calls: Sequence[Callable[[], Any]], budget: float, least_rounds: int = 7
+) -> list[list[float]]:
     """Each call's times, taken in turns so that a slow spell of the machine hits them all."""
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + budget
-    while len(rounds) < 7 or (time.perf_counter() < deadline and len(rounds) < 200):
+    while len(rounds) < least_rounds or (time.perf_counter() < deadline and len(rounds) < 200):
         rounds.append([seconds(call) for call in calls])
     return [list(times) for times in zip(*rounds, strict=True)]
 

@@ -7,16 +7,18 @@ import os
 import statistics
 import tempfile
 import timeit
-from collections import defaultdict
+from pathlib import Path
 
 import torch
 
 import tilewave as tw
 from case import Call, Group
 from cases import GROUPS, TINY, VOLUMES
+from chart import draw_chart
 from choice import untuned_against_tuned
 from endurance import endurance
 from gpu import against_gpu_peer
+from logged import logged_groups
 from low_precision import fp8_linear
 from measure import (
     SLOW_SECONDS,
@@ -25,65 +27,13 @@ from measure import (
     cpu_model,
     median_ratio,
     peak_bandwidth,
-    peak_loop,
     seconds,
 )
 from memory import attention_memory, swiglu_memory
 from operator_cases import indexing
+from peers import against_peers, thread_scaling
 from split import two_ranks
 from tables import HALF_TYPES, check, label, row, table
-
-
-def against_peer(groups: list[Group], threads: int, budget: float) -> None:
-    torch.set_num_threads(threads)
-    bandwidth = peak_bandwidth(threads)
-    means: dict[tuple[str, str], list[float]] = defaultdict(list)
-    peak = peak_loop(threads)
-    peak_operations, peak_times = peak(), []
-    table(
-        f"fp32, {threads} thread(s)",
-        "Case",
-        "PyTorch ms",
-        "Tilewave ms",
-        "Ratio",
-        "FMA peak",
-        "Bandwidth",
-    )
-    for group in groups:
-        for case in group.cases:
-            calls = case.make(torch.float32)
-            flops = check(calls, calls.peer[0](), torch.float32)
-            times = alternate([*calls.ours.values(), *calls.peer], budget)
-            # Apart from the ratios, since the call after the peak loop finds the caches cold.
-            limit, *beside_limit = alternate([peak, *calls.ours.values()], 0)
-            peak_times += limit
-            peer = min(times[len(calls.ours) :], key=statistics.median)
-            for layout, ours, again in zip(calls.ours, times, beside_limit, strict=False):
-                ratio, median = median_ratio(peer, ours), statistics.median(ours)
-                means[group.name, layout].append(ratio)
-                row(
-                    label(case, layout),
-                    f"{statistics.median(peer) * 1e3:.2f}",
-                    f"{median * 1e3:.2f}",
-                    f"{ratio:.2f}",
-                    f"{flops / peak_operations * median_ratio(limit, again):.0%}",
-                    f"{calls.bytes / median / bandwidth:.0%}",
-                )
-    rate = peak_operations / statistics.median(peak_times)
-    print(f"\nLimits: {rate / 1e9:.0f} GFLOP/s and {bandwidth / 1e9:.0f} GB/s.")
-
-    table(f"Groups, {threads} thread(s)", "Group", "Geometric mean", "Lowest", "Target", "Met")
-    targets = {group.name: group.target for group in groups}
-    for (name, layout), ratios in means.items():
-        mean, target = statistics.geometric_mean(ratios), targets[name]
-        met = "yes" if mean >= target and min(ratios) >= 0.95 else "NO"
-        row(
-            f"{name}, {layout}" if layout else name,
-            f"{mean:.2f}",
-            f"{min(ratios):.2f}",
-            target,
-            met,
-        )
 
 
 def _fastest(calls: list[Call]) -> tuple[float, Call]:
@@ -183,8 +133,11 @@ def first_calls(groups: list[Group]) -> None:
 
 
 def main() -> None:
-    parts = ["first-call", "one-thread", "all-threads", "16-bit", "16-bit-peer"]
+    parts = ["first-call", "one-thread", "all-threads", "logged", "logged-all-threads"]
     parts += [
+        "scaling",
+        "16-bit",
+        "16-bit-peer",
         "fp8",
         "indexing",
         "volume",
@@ -200,19 +153,29 @@ def main() -> None:
     parser.add_argument("--group", default="", help="only the groups whose name contains this")
     parser.add_argument("--part", action="append", choices=parts, help="only these tables")
     parser.add_argument("--seconds", type=float, default=2, help="time for each case")
+    parser.add_argument("--chart", type=Path, help="draw the one-thread means in this SVG file")
     arguments = parser.parse_args()
     groups = [group for group in GROUPS if arguments.group.lower() in group.name.lower()]
     if not groups:
         parser.error(f"--group: none of {[group.name for group in GROUPS]} matches")
-    chosen = arguments.part or parts
+    chosen, cores = arguments.part or parts, len(os.sched_getaffinity(0))
+    if arguments.chart and "one-thread" not in chosen:
+        parser.error("--chart: needs --part one-thread")
 
     print(f"{cpu_model()}; Tilewave {tw.__version__}; PyTorch {torch.__version__}")
     if "first-call" in chosen:
         first_calls(groups)
     if "one-thread" in chosen:
-        against_peer(groups, 1, arguments.seconds)
+        means = against_peers(groups, 1, arguments.seconds)
+        if arguments.chart:
+            arguments.chart.write_text(draw_chart(means, cpu_model(), torch.__version__))
     if "all-threads" in chosen:
-        against_peer(groups, len(os.sched_getaffinity(0)), arguments.seconds)
+        against_peers(groups, cores, arguments.seconds)
+    for part, threads in (("logged", 1), ("logged-all-threads", cores)):
+        if part in chosen:
+            against_peers(logged_groups(), threads, arguments.seconds)
+    if "scaling" in chosen and cores > 1:
+        thread_scaling(groups, arguments.seconds)
     if "16-bit" in chosen or "16-bit-peer" in chosen:
         sixteen_bit(groups, arguments.seconds, with_peer="16-bit-peer" in chosen)
     if "fp8" in chosen:

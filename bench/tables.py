@@ -27,17 +27,18 @@ def label(case: Case, layout: str) -> str:
     return f"{case.name}, {layout}" if layout else case.name
 
 
+def relative_error(results: Any, expected: Any) -> float:
+    if isinstance(results, tuple):
+        return max(relative_error(*pair) for pair in zip(results, expected, strict=True))
+    return float((results.double() - expected).norm() / expected.double().norm())
+
+
 def check(calls: Calls, expected: Any, dtype: Any) -> float:
     """Compares with the peer's fp32 results, and returns the operations of a direct call."""
     for call in calls.ours.values():
         with tw.trace() as records:
             results = call()
-        pairs = (
-            zip(results, expected, strict=True)
-            if isinstance(results, tuple)
-            else [(results, expected)]
-        )
-        error = max((ours.double() - right).norm() / right.double().norm() for ours, right in pairs)
+        error = relative_error(results, expected)
         # The 16-bit inputs are rounded too, which the fp32 result does not see.
         if not error <= 2 * BOUNDS[dtype]:
             raise SystemExit(f"wrong result, with error {error:.2g}: {records[0]['problem']}")

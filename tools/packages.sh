@@ -1,9 +1,13 @@
-# The builds for other systems than this one, and the wheels. ./dev sources it after setup.sh.
+# What needs conda-forge: the builds for other systems, the wheels, and oneDNN.
+# ./dev sources it after setup.sh.
 
 # A compiler for glibc 2.28, and the command's header-only libraries apart from this system's.
 toolchain_packages=(gxx_linux-64=13 sysroot_linux-64=2.28 cli11 fmt=10 nlohmann_json)
 # Wine lacks the SQLite that Windows has.
 windows_packages=(python=3.10 libsqlite llvm-openmp)
+
+# The benchmark's second peer. With OpenMP, it shares PyTorch's threads.
+onednn_package='onednn=3.*=omp*'
 
 prefix_for() { echo "$cache/conda-$(sha256sum <<<"$*" | cut -c1-12)"; }
 toolchain=$(prefix_for "${toolchain_packages[@]}")
@@ -19,6 +23,15 @@ need_prefix() {
   rm -rf "$1"
   micromamba create -q -y --override-channels -c conda-forge -p "$1" --platform "$2" "${@:3}"
   touch "$1/complete"
+}
+
+use_onednn() {
+  can_cross_build || { step "Not timing oneDNN, which needs $cross_build_needs"; return; }
+  local prefix
+  prefix=$(prefix_for "$onednn_package")
+  quietly need_prefix "$prefix" linux-64 "$onednn_package"
+  # It needs a newer C++ library than the one that PyTorch would load first.
+  export ONEDNN_LIBRARY=$prefix/lib/libdnnl.so.3 LD_PRELOAD=$prefix/lib/libstdc++.so.6
 }
 
 need_cross_tools() {
