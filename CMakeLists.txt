@@ -25,7 +25,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_options(-Wall -Wextra $<$<BOOL:${TILEWAVE_WERROR}>:-Werror>)
 if(TILEWAVE_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -g1)
+  add_compile_options("$<$<NOT:$<BOOL:$<TARGET_PROPERTY:CANNOT_RUN_HERE>>>:${sanitizers}>")
   add_link_options(-fsanitize=address,undefined)
 endif()
 
