@@ -33,23 +33,6 @@ struct SparseLinear {
   std::optional<Tensor> input{}, values{}, positions{}, bias{}, output{};
 };
 
-template <class Data>
-class OperatorPlan : public Plan {
- public:
-  // It fills in struct_size.
-  void run(Data data, void* workspace = nullptr, void* stream = nullptr) const {
-    data.struct_size = sizeof data;
-    check(run_(handle(), &data, workspace, stream));
-  }
-
- protected:
-  using Run = tw_status (*)(const tw_plan*, const Data*, void*, void*);
-  explicit OperatorPlan(Run function) : run_(function) {}
-
- private:
-  Run run_;
-};
-
 class SwigluPlan : public OperatorPlan<tw_swiglu_data> {
  public:
   SwigluPlan(const Context& context, const Swiglu& p) : OperatorPlan(tw_swiglu_run) {

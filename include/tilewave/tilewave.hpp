@@ -216,23 +216,40 @@ class Plan {
   std::unique_ptr<tw_plan, void (*)(tw_plan*)> handle_{nullptr, tw_plan_destroy};
 };
 
-class ConvPlan : public Plan {
+template <class Data>
+class OperatorPlan : public Plan {
  public:
-  ConvPlan(const Context& context, const Conv& conv) {
-    const View input(conv.input), weight(conv.weight), bias(conv.bias), residual(conv.residual);
+  // Takes any of the problem's tensors, and fills in struct_size.
+  void run(Data data, void* workspace = nullptr, void* stream = nullptr) const {
+    data.struct_size = sizeof data;
+    check(run_(handle(), &data, workspace, stream));
+  }
+
+ protected:
+  using Run = tw_status (*)(const tw_plan*, const Data*, void*, void*);
+  explicit OperatorPlan(Run function) : run_(function) {}
+
+ private:
+  Run run_;
+};
+
+class ConvPlan : public OperatorPlan<tw_conv_data> {
+ public:
+  ConvPlan(const Context& context, const Conv& conv) : OperatorPlan(tw_conv_run) {
+    Views view;
     const size_t axes = conv.input.sizes.size() > 2 ? conv.input.sizes.size() - 2 : 0;
     tw_conv_problem problem{};
     problem.struct_size = sizeof problem;
-    problem.input = input.get();
-    problem.weight = weight.get();
-    problem.bias = bias.get();
+    problem.input = view(conv.input);
+    problem.weight = view(conv.weight);
+    problem.bias = view(conv.bias);
     problem.stride = detail::optional_array(conv.stride, axes, "stride");
     problem.dilation = detail::optional_array(conv.dilation, axes, "dilation");
     problem.pad_before = detail::optional_array(conv.pad_before, axes, "pad_before");
     problem.pad_after = detail::optional_array(conv.pad_after, axes, "pad_after");
     problem.groups = conv.groups;
     problem.output_padding = detail::optional_array(conv.output_padding, axes, "output_padding");
-    problem.residual = residual.get();
+    problem.residual = view(conv.residual);
     problem.transposed = conv.transposed ? 1 : 0;
     problem.activation = conv.activation;
     problem.direction = conv.direction;
@@ -251,17 +268,12 @@ class ConvPlan : public Plan {
     data.output = output;
     run(data, workspace, stream);
   }
-
-  // For a residual or a gradient. It fills in struct_size.
-  void run(tw_conv_data data, void* workspace = nullptr, void* stream = nullptr) const {
-    data.struct_size = sizeof data;
-    check(tw_conv_run(handle(), &data, workspace, stream));
-  }
+  using OperatorPlan::run;
 };
 
-class MatmulPlan : public Plan {
+class MatmulPlan : public OperatorPlan<tw_matmul_data> {
  public:
-  MatmulPlan(const Context& context, const Matmul& matmul) {
+  MatmulPlan(const Context& context, const Matmul& matmul) : OperatorPlan(tw_matmul_run) {
     Views view;
     tw_matmul_problem problem{};
     problem.struct_size = sizeof problem;
@@ -291,17 +303,12 @@ class MatmulPlan : public Plan {
     data.output = output;
     run(data, workspace, stream);
   }
-
-  // For scales. It fills in struct_size.
-  void run(tw_matmul_data data, void* workspace = nullptr, void* stream = nullptr) const {
-    data.struct_size = sizeof data;
-    check(tw_matmul_run(handle(), &data, workspace, stream));
-  }
+  using OperatorPlan::run;
 };
 
-class QuantizePlan : public Plan {
+class QuantizePlan : public OperatorPlan<tw_quantize_data> {
  public:
-  QuantizePlan(const Context& context, const Quantize& quantize) {
+  QuantizePlan(const Context& context, const Quantize& quantize) : OperatorPlan(tw_quantize_run) {
     Views view;
     tw_quantize_problem problem{};
     problem.struct_size = sizeof problem;
@@ -320,16 +327,12 @@ class QuantizePlan : public Plan {
     problem.hadamard = quantize.hadamard ? 1 : 0;
     create(context, problem, tw_quantize_plan);
   }
-
-  void run(tw_quantize_data data, void* workspace = nullptr, void* stream = nullptr) const {
-    data.struct_size = sizeof data;
-    check(tw_quantize_run(handle(), &data, workspace, stream));
-  }
 };
 
-class DequantizePlan : public Plan {
+class DequantizePlan : public OperatorPlan<tw_dequantize_data> {
  public:
-  DequantizePlan(const Context& context, const Dequantize& dequantize) {
+  DequantizePlan(const Context& context, const Dequantize& dequantize)
+      : OperatorPlan(tw_dequantize_run) {
     Views view;
     tw_dequantize_problem problem{};
     problem.struct_size = sizeof problem;
@@ -340,16 +343,12 @@ class DequantizePlan : public Plan {
     problem.block = detail::optional_array(dequantize.block, 2, "block");
     create(context, problem, tw_dequantize_plan);
   }
-
-  void run(tw_dequantize_data data, void* workspace = nullptr, void* stream = nullptr) const {
-    data.struct_size = sizeof data;
-    check(tw_dequantize_run(handle(), &data, workspace, stream));
-  }
 };
 
-class AttentionPlan : public Plan {
+class AttentionPlan : public OperatorPlan<tw_attention_data> {
  public:
-  AttentionPlan(const Context& context, const Attention& attention) {
+  AttentionPlan(const Context& context, const Attention& attention)
+      : OperatorPlan(tw_attention_run) {
     Views view;
     tw_attention_problem problem{};
     problem.struct_size = sizeof problem;
@@ -401,17 +400,13 @@ class AttentionPlan : public Plan {
     data.lse = lse;
     run(data, workspace, stream);
   }
-
-  // For any other tensor. It fills in struct_size.
-  void run(tw_attention_data data, void* workspace = nullptr, void* stream = nullptr) const {
-    data.struct_size = sizeof data;
-    check(tw_attention_run(handle(), &data, workspace, stream));
-  }
+  using OperatorPlan::run;
 };
 
-class MergeAttentionPlan : public Plan {
+class MergeAttentionPlan : public OperatorPlan<tw_merge_attention_data> {
  public:
-  MergeAttentionPlan(const Context& context, const MergeAttention& merge) {
+  MergeAttentionPlan(const Context& context, const MergeAttention& merge)
+      : OperatorPlan(tw_merge_attention_run) {
     Views view;
     tw_merge_attention_problem problem{};
     problem.struct_size = sizeof problem;
@@ -431,16 +426,11 @@ class MergeAttentionPlan : public Plan {
     create(context, problem, merge.output, {merge.outs.dtype, one_part, {}, merge.outs.device},
            tw_merge_attention_output_sizes, tw_merge_attention_plan);
   }
-
-  void run(tw_merge_attention_data data, void* workspace = nullptr, void* stream = nullptr) const {
-    data.struct_size = sizeof data;
-    check(tw_merge_attention_run(handle(), &data, workspace, stream));
-  }
 };
 
-class AppendKvPlan : public Plan {
+class AppendKvPlan : public OperatorPlan<tw_append_kv_data> {
  public:
-  AppendKvPlan(const Context& context, const AppendKv& append) {
+  AppendKvPlan(const Context& context, const AppendKv& append) : OperatorPlan(tw_append_kv_run) {
     Views view;
     tw_append_kv_problem problem{};
     problem.struct_size = sizeof problem;
@@ -459,11 +449,6 @@ class AppendKvPlan : public Plan {
     problem.v_scale = view(append.v_scale);
     problem.rotary_interleaved = append.rotary_interleaved ? 1 : 0;
     create(context, problem, tw_append_kv_plan);
-  }
-
-  void run(tw_append_kv_data data, void* workspace = nullptr, void* stream = nullptr) const {
-    data.struct_size = sizeof data;
-    check(tw_append_kv_run(handle(), &data, workspace, stream));
   }
 };
 
