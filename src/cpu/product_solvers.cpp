@@ -11,11 +11,12 @@ namespace {
 constexpr double kTaskCycles = 400;
 constexpr double kPackedTaskCycles = 290, kPackedTileCycles = 26;
 constexpr double kPackingFactor = 1.4;  // A panel's rows are short, and far apart in the matrix.
+constexpr double kScatteredCopy = 4.5;  // With no contiguous axis, only part of each line is used.
 
 // For a copy that should run along `along`, of a tensor whose strides `stride` picks.
 double copy_cycles(const ProductAxis& along, const ProductAxis& other, Index ProductAxis::* stride,
                    Index lanes) {
-  double each = kScalarCopy;
+  double each = along.*stride > 1 && other.*stride > 1 ? kScatteredCopy : kScalarCopy;
   if (other.*stride == 1 && min(along.size, other.size) >= lanes)
     each = kPackingFactor * kTransposingCopy;
   if (along.*stride == 1 && along.size >= lanes) each = kPackingFactor * kStraightCopy;

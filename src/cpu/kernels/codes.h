@@ -107,16 +107,16 @@ struct Fp8View {
 
 // The same for writing. It is given codes, in the bits of floats.
 struct CodeView {
-  Destination to;
+  Destination matrix;
 
-  TW_INLINE bool runs_across() const { return to.column_stride == 1; }
-  TW_INLINE bool runs_down() const { return to.row_stride == 1; }
+  TW_INLINE bool runs_across() const { return matrix.column_stride == 1; }
+  TW_INLINE bool runs_down() const { return matrix.row_stride == 1; }
   TW_INLINE void set(Index i, Index j, float code) const {
-    write_unaligned(to.at(i, j), static_cast<std::uint8_t>(float_bits(code)));
+    write_unaligned(matrix.at(i, j), static_cast<std::uint8_t>(float_bits(code)));
   }
   TW_INLINE void set_across(Index i, Index j, Vec codes) const {
     const auto halves = __builtin_bit_cast(HalfBits, truncate(as_bits(codes)));
-    write_unaligned(to.at(i, j), __builtin_convertvector(halves, Bytes));
+    write_unaligned(matrix.at(i, j), __builtin_convertvector(halves, Bytes));
   }
   TW_INLINE void set_down(Index i, Index j, Vec codes) const { set_across(i, j, codes); }
 };

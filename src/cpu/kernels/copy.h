@@ -55,6 +55,36 @@ TW_INLINE void copy_transposing(Index lines, Index length, const Get& get, const
   }
 }
 
+// Single elements go in the tensor's order too, unless that makes the inner loop short.
+template <class From, class To>
+TW_INLINE bool goes_down(const From& from, const To& to, Index rows, Index columns) {
+  constexpr Index kShort = 7;
+  const auto by_strides = [](const auto& matrix) {
+    return max(matrix.row_stride, -matrix.row_stride) <
+           max(matrix.column_stride, -matrix.column_stride);
+  };
+  if (min(rows, columns) < kShort) return rows > columns;
+  if constexpr (requires { from.matrix; }) {
+    return by_strides(from.matrix);
+  } else {
+    return by_strides(to.matrix);
+  }
+}
+
+// Calls body(line, place) in bands of places, few enough for the buffer's side to stay in the
+// cache.
+template <class Body>
+TW_INLINE void for_each_element(Index lines, Index length, const Body& body) {
+  constexpr Index kBand = 64;
+  for (Index first = 0; first < length; first += kBand) {
+    const Index end = min(first + kBand, length);
+    for (Index line = 0; line < lines; ++line) {
+#pragma GCC unroll 4
+      for (Index place = first; place < end; ++place) body(line, place);
+    }
+  }
+}
+
 template <class From, class To>
 TW_INLINE void copy(const From from, const To to, Index rows, Index columns) {
   constexpr bool kFromTensor = requires { from.matrix; };
@@ -75,14 +105,12 @@ TW_INLINE void copy(const From from, const To to, Index rows, Index columns) {
     copy_transposing<kFromTensor>(
         columns, rows, [&](Index j, Index i) TW_INLINE_LAMBDA { return from.get_down(i, j); },
         [&](Index j, Index i, Vec x) TW_INLINE_LAMBDA { to.set_across(i, j, x); });
-  } else if (rows > columns) {
-    for (Index j = 0; j < columns; ++j) {
-      for (Index i = 0; i < rows; ++i) to.set(i, j, from.get(i, j));
-    }
+  } else if (goes_down(from, to, rows, columns)) {
+    for_each_element(columns, rows,
+                     [&](Index j, Index i) TW_INLINE_LAMBDA { to.set(i, j, from.get(i, j)); });
   } else {
-    for (Index i = 0; i < rows; ++i) {
-      for (Index j = 0; j < columns; ++j) to.set(i, j, from.get(i, j));
-    }
+    for_each_element(rows, columns,
+                     [&](Index i, Index j) TW_INLINE_LAMBDA { to.set(i, j, from.get(i, j)); });
   }
 }
 
