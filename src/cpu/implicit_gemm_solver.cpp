@@ -1,5 +1,6 @@
 // The general convolution: what a cut costs the implicit matrix product, and what fits its buffers.
 #include "cpu/conv_plan.h"
+#include "cpu/padded_taps.h"
 
 namespace tw::cpu {
 namespace {
@@ -25,12 +26,14 @@ void cut_terms(Method& method, const Kernels& kernels) {
   const Index most = kMaxDepthBlock / cut.block_taps();
   Index words = min(most, round_up(ceil_div(kGoodDepth, cut.block_taps()), 16));
   const Index unit = words >= kernels.lanes ? kernels.lanes : 1;
+  if (multiplied_share(nest) < 1) words = most / unit * unit;
   if (nest.channels.size <= most * per_word) words = most;
   method.units.channels.most = cut.channels.most =
       even_block(nest.channels.size, words * per_word, unit * per_word);
 }
 
-Cost cost_of(const Correlation& nest, const Cut& cut, bool sums_weights, const Device& device) {
+Cost cost_of(const Correlation& nest, const Cut& cut, bool sums_weights, double multiplied,
+             const Device& device) {
   const Index element = size_of(nest.dtype), filters = cut.filters.most;
   const Index pixels = cut.box_pixels(), terms = cut.channels.most * cut.block_taps();
   const Index words =
@@ -61,8 +64,8 @@ Cost cost_of(const Correlation& nest, const Cut& cut, bool sums_weights, const D
   const double boxes = volume(cut.boxes(nest)), blocks = volume(cut.term_blocks(nest));
   const double filled = volume(nest.pixels(), nest.channels.size, nest.taps()) /
                         (boxes * blocks * volume(pixels, terms));
-  const double multiplies =
-      term_cycles * volume(depth) + tiles * kTileCycles + volume(pixels) * kPixelCycles;
+  const double multiplies = multiplied * term_cycles * volume(depth) + tiles * kTileCycles +
+                            volume(pixels) * kPixelCycles;
   const double each =
       filled * multiplies + patch + (sums_weights ? outputs : weights) + kBlockCycles;
   const double results = sums_weights ? blocks * weights : boxes * outputs * kWriteFactor;
@@ -77,10 +80,13 @@ Cost cost_of(const Correlation& nest, const Cut& cut, bool sums_weights, const D
 
 Method implicit_gemm_method(const Correlation& nest, bool sums_weights, const Device& device) {
   const Kernels& kernels = *device.kernels;
+  const double multiplied = sums_weights ? 1 : multiplied_share(nest);
   Method method{sums_weights ? kernels.conv_weights : kernels.conv,
                 {.nest = nest, .cut = {}},
                 {},
-                [=, &device](const Cut& cut) { return cost_of(nest, cut, sums_weights, device); }};
+                [=, &device](const Cut& cut) {
+                  return cost_of(nest, cut, sums_weights, multiplied, device);
+                }};
   make_whole(method.task.cut, nest);
   method.task.cut.groups.most = 1;
   method.units.filters.most = kernels.tile_columns;

@@ -3,9 +3,34 @@
 namespace tw::cpu::TW_ISA {
 namespace {
 
-template <class Format, int Rows, int Vectors>
+// What a tile sums. Each calls body(begin, end, lines to fetch) for its ranges of words.
+struct AllTerms {
+  Index words;
+  Lines lines;
+
+  template <class Body>
+  TW_INLINE void for_each_range(const Body& body) const {
+    body(0, words, lines);
+  }
+};
+
+struct LiveTerms {
+  std::uint64_t taps;
+  Index tap_words;
+  PrefetchQueue& queue;
+
+  template <class Body>
+  TW_INLINE void for_each_range(const Body& body) const {
+    for (std::uint64_t left = taps; left != 0; left &= left - 1) {
+      const Index begin = __builtin_ctzll(left) * tap_words;
+      body(begin, begin + tap_words, queue.take(tap_words));
+    }
+  }
+};
+
+template <class Format, int Rows, int Vectors, class Terms>
 [[gnu::noinline]] void multiply_tile(const BlockBuffers& buffers, Index first_row, Strip strip,
-                                     Index words, float* sums, Index step, bool add, Lines lines) {
+                                     float* sums, Index step, bool add, Terms terms) {
   const float* rows[Rows];
   unroll<Rows>([&](auto i) TW_INLINE_LAMBDA {
     rows[i] = buffers.patch + buffers.row_offsets[first_row + i];
@@ -16,9 +41,11 @@ template <class Format, int Rows, int Vectors>
   const std::int32_t* offsets = buffers.depth_offsets;
 
   Tile<Format, Rows, Vectors> tile;
-  tile.accumulate(
-      0, words, [&](Index i, Index k) TW_INLINE_LAMBDA { return splat(rows[i][offsets[k]]); },
-      strip, lines);
+  terms.for_each_range([&](Index begin, Index end, Lines lines) TW_INLINE_LAMBDA {
+    tile.accumulate(
+        begin, end, [&](Index i, Index k) TW_INLINE_LAMBDA { return splat(rows[i][offsets[k]]); },
+        strip, lines);
+  });
   tile.save(sums, step, add);
 }
 
@@ -30,9 +57,15 @@ void multiply_panel(BlockBuffers& buffers, Index first_row, Index rows, Index co
   const auto multiply = [&](Index row, Index column, auto tile_rows, auto vectors) {
     PrefetchQueue& queue =
         buffers.next_outputs.empty() ? buffers.next_operands : buffers.next_outputs;
-    multiply_tile<Format, tile_rows, vectors>(
-        buffers, first_row + row, {buffers.panel + column * words}, words,
-        sums + row * step + column, step, add, queue.take(words));
+    const auto sum = [&](const auto& terms) {
+      multiply_tile<Format, tile_rows, vectors>(buffers, first_row + row,
+                                                {buffers.panel + column * words},
+                                                sums + row * step + column, step, add, terms);
+    };
+    if (buffers.tap_words == 0) return sum(AllTerms{words, queue.take(words)});
+    std::uint64_t taps = 0;
+    for (Index i = 0; i < tile_rows; ++i) taps |= buffers.live_taps[first_row + row + i];
+    sum(LiveTerms{taps, buffers.tap_words, queue});
   };
   Index done = 0;
   for (; columns <= kLanes && done + kNarrowTileRows <= rows; done += kNarrowTileRows) {

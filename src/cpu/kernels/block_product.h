@@ -20,6 +20,10 @@ struct BlockBuffers {
   alignas(kLineBytes) std::int32_t row_offsets[kBlockRows];
   alignas(kLineBytes) std::int32_t depth_offsets[kMaxDepthBlock];
   alignas(kLineBytes) Index output_offsets[kBlockRows], addend_offsets[kBlockRows];
+  // Unless this is zero, the depth is taps of so many words, and each row has a bit for each tap.
+  // A clear bit promises that the patch is zero there.
+  Index tap_words;
+  std::uint64_t live_taps[kBlockRows];
   alignas(kLineBytes) float row_sums[kBlockRows + kLineWords];
   alignas(kLineBytes) float patch[kPatchWords + kBlockRows * 2 * kLineWords];
   alignas(kLineBytes) float sums[kBlockRows * kBlockColumns];
@@ -44,6 +48,7 @@ void block_product(Operands& operands, BlockBuffers& buffers, Index rows, Index 
   // Finished sums are stored while they are still in cache. Whole tiles and whole cache lines.
   constexpr Index kChunkRows = 96;
   const auto panel_width = [&](Index column) { return min(kPanelColumns, columns - column); };
+  buffers.tap_words = 0;
   for (Index block = 0; block < depth_blocks; ++block) {
     const Index words = operands.load_patch(block);
     const bool last_block = block + 1 == depth_blocks;

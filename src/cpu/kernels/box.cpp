@@ -124,7 +124,8 @@ Result result_at(const ConvTask& task, Role role, const Offsets& at, const Offse
 }
 
 TermOrder::TermOrder(const Correlation& nest, Index channels, const Index (&taps)[kSlidingAxes],
-                     Index unit) {
+                     Index unit, bool by_taps)
+    : channels_inside_(by_taps) {
   for (const SlidingAxis& axis : nest.axes) {
     channels_inside_ |= magnitude(axis.taps.step.weight) > magnitude(nest.channels.step.weight);
   }
@@ -138,10 +139,10 @@ TermOrder::TermOrder(const Correlation& nest, Index channels, const Index (&taps
   channel_step = channels_inside_ ? unit : size;
 }
 
-TermOrder::TermOrder(const Correlation& nest, Index unit)
+TermOrder::TermOrder(const Correlation& nest, Index unit, bool by_taps)
     : TermOrder(nest, nest.channels.size,
-                {1, nest.axes[1].taps.size, nest.axes[2].taps.size, nest.axes[3].taps.size}, unit) {
-}
+                {1, nest.axes[1].taps.size, nest.axes[2].taps.size, nest.axes[3].taps.size}, unit,
+                by_taps) {}
 
 Box& TermOrder::add_terms(Box& box, const Correlation& nest) const {
   if (channels_inside_) box.by(nest.channels, channel_step);

@@ -67,9 +67,11 @@ struct TermOrder {
   Index channel_step, tap_steps[kSlidingAxes] = {};  // Of any sign.
   Index first = 0;                                   // The place of channel 0 and tap 0.
 
-  // For a block of `channels` × `taps` places, each `unit` wide.
-  TermOrder(const Correlation& nest, Index channels, const Index (&taps)[kSlidingAxes], Index unit);
-  TermOrder(const Correlation& nest, Index unit);
+  // For a block of `channels` × `taps` places, each `unit` wide. If `by_taps`, each tap's channels
+  // are together, wherever they lie in memory.
+  TermOrder(const Correlation& nest, Index channels, const Index (&taps)[kSlidingAxes], Index unit,
+            bool by_taps = false);
+  TermOrder(const Correlation& nest, Index unit, bool by_taps = false);
 
   // Completes a box of weights, whose words count from `first`.
   Box& add_terms(Box& box, const Correlation& nest) const;
@@ -93,7 +95,7 @@ struct TermOrder {
   }
 
  private:
-  bool channels_inside_ = false;
+  bool channels_inside_;
 };
 
 }  // namespace tw::cpu::TW_ISA

@@ -5,6 +5,7 @@
 #include "cpu/kernels/block_product.h"
 #include "cpu/kernels/entry_points.h"
 #include "cpu/kernels/patch.h"
+#include "cpu/padded_taps.h"
 
 namespace tw::cpu::TW_ISA {
 namespace {
@@ -49,6 +50,7 @@ class ForwardOperands : public ResultRows {
                   BlockBuffers& buffers)
       : ResultRows(task, &Offsets::output, box, buffers),
         next_box_(next_box),
+        skips_padding_(multiplied_share(task.nest) < 1),
         channel_blocks_(task.cut.channels.count(box.channels)),
         blocks_(task.cut.term_blocks(box)) {
     buffers.output_offsets[0] = buffers.addend_offsets[0] = 0;
@@ -71,7 +73,9 @@ class ForwardOperands : public ResultRows {
     if (new_taps) lay_out_patch();
     if (new_taps || block_.channels.size != channels_before) {
       const Correlation words = in_words();
-      patch_.list_terms(words, TermOrder(words, 1), channel_step_, buffers_.depth_offsets);
+      patch_.list_terms(words, TermOrder(words, 1, skips_padding_), channel_step_,
+                        buffers_.depth_offsets);
+      if (skips_padding_) buffers_.tap_words = words.channels.size;
     }
     patch_.load<Format>(task_, block_, {block_.channels, channel_step_},
                         Format::kTerms == 1 && channel_step_ != 1, buffers_.patch);
@@ -80,7 +84,7 @@ class ForwardOperands : public ResultRows {
 
   void load_panel(Index filter, Index filters, Index strip_words) {
     if (block_.channels.size == 0) return;
-    const TermOrder order(in_words(), kTileColumns);
+    const TermOrder order(in_words(), kTileColumns, skips_padding_);
     for (Index first = 0; first < filters; first += kTileColumns) {
       float* strip = buffers_.panel + first / kTileColumns * strip_words + order.first;
       Loop lanes = block_.filters;
@@ -133,9 +137,32 @@ class ForwardOperands : public ResultRows {
     if (patch_.has_padding) {
       clear(buffers_.patch, channels_last ? patch_.words : channel_step_ * channel_words);
     }
+    if (skips_padding_) mark_live_taps();
+  }
+
+  void mark_live_taps() {
+    Correlation one_channel = block_;
+    one_channel.channels.size = 1;
+    __builtin_memset(buffers_.live_taps, 0, sizeof buffers_.live_taps[0] * block_.pixels());
+    TermOrder(one_channel, 1).for_each(one_channel, [&](Index place, Index, const Index* taps) {
+      Interval inside[kSlidingAxes];
+      for (int a = 0; a < kSlidingAxes; ++a) inside[a] = outputs_inside(block_.axes[a], taps[a]);
+      const Index width = block_.axes[3].outputs.size;
+      for (Index row = 0; row < block_.pixels() / width; ++row) {
+        bool live = true;
+        for (Index a = 2, rest = row; a > 0; --a) {
+          const Index output = take_digit(rest, block_.axes[a].outputs.size);
+          live &= inside[a].holds({output, output + 1});
+        }
+        for (Index x = inside[3].begin; live && x < inside[3].end; ++x) {
+          buffers_.live_taps[row * width + x] |= std::uint64_t{1} << place;
+        }
+      }
+    });
   }
 
   const Correlation* next_box_;
+  bool skips_padding_;
   Index channel_blocks_, blocks_;
   Correlation block_;
   Patch patch_{};

@@ -1,0 +1,41 @@
+// When the implicit product leaves out the taps that lie in the padding. With a dilation near the
+// image's size, those are most of them. The rules of kernels.h hold here too.
+#pragma once
+
+#include "cpu/kernels.h"
+
+namespace tw::cpu {
+
+// Those for which this tap reads an input.
+TW_INLINE Interval outputs_inside(const SlidingAxis& axis, Index tap) {
+  const Index start = axis.first_input + tap * axis.dilation;
+  return {ceil_div(max(-start, 0), axis.stride),
+          min(ceil_div(max(axis.inputs - start, 0), axis.stride), axis.outputs.size)};
+}
+
+// The share of its taps that a tile multiplies; one if too few are left out to repay the search.
+TW_INLINE double multiplied_share(const Correlation& nest) {
+  constexpr Index kMostTaps = 64, kLeastChannels = 16;  // A tile has a bit for each tap.
+  constexpr double kMostShare = 0.8;
+  if (nest.empty() || nest.taps() == 0 || nest.taps() > kMostTaps ||
+      nest.channels.size < kLeastChannels) {
+    return 1;
+  }
+  // A tile needs a tap if any of its pixels does, and so reaches this far along an axis.
+  double share = 1, reach = kTileRows - 1;
+  for (int a = kSlidingAxes - 1; a > 0; --a) {
+    const SlidingAxis& axis = nest.axes[a];
+    const auto outputs = static_cast<double>(axis.outputs.size);
+    double needed = 0;
+    for (Index tap = 0; tap < axis.taps.size; ++tap) {
+      const Interval inside = outputs_inside(axis, tap);
+      const double reached = inside.empty() ? 0 : static_cast<double>(inside.size()) + reach;
+      needed += reached < outputs ? reached / outputs : 1;
+    }
+    share *= needed / static_cast<double>(axis.taps.size);
+    reach /= outputs;
+  }
+  return share < kMostShare ? share : 1;
+}
+
+}  // namespace tw::cpu
