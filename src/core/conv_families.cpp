@@ -6,10 +6,9 @@
 
 namespace tw {
 
-std::string why_not_direct(const ConvProblem& conv) {
-  constexpr Index kFew = 4;
-  if (min(conv.group_inputs(), conv.group_outputs()) <= kFew) return {};
-  return concat("a group has more than ", kFew, " input channels and more than ", kFew, " outputs");
+std::string why_not_direct(const ConvProblem& conv, Index few) {
+  if (min(conv.group_inputs(), conv.group_outputs()) <= few) return {};
+  return concat("a group has more than ", few, " input channels and more than ", few, " outputs");
 }
 
 // A stride deals the taps to phases, each of which is a filter of stride one.

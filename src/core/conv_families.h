@@ -8,7 +8,8 @@
 
 namespace tw {
 
-std::string why_not_direct(const ConvProblem& conv);
+// It takes groups with at most `few` input channels, or as many outputs.
+std::string why_not_direct(const ConvProblem& conv, Index few = 4);
 std::string why_not_winograd(const ConvProblem& conv);
 std::string why_not_fft(const ConvProblem& conv);
 

@@ -1,6 +1,7 @@
 #include "cpu/conv_plan.h"
 
 #include <bit>
+#include <cstdlib>
 #include <utility>
 #include <vector>
 
@@ -26,6 +27,18 @@ void take_boxes(ConvTask& task, Index boxes, Index index, Index shares) {
   task.end_box = task.first_box + boxes / shares + (index < boxes % shares ? 1 : 0);
 }
 
+// Whether sets of filters share cache lines, or lines that are fetched together: narrow
+// channels-last groups do, and so do stride phases in a channels-first output. They should then all
+// visit a box while it is in the cache.
+bool sets_share_lines(const ConvTask& task) {
+  constexpr Index kNarrowBytes = 128;
+  const Correlation& nest = task.nest;
+  const Index element = size_of(nest.dtype), groups = task.cut.groups.most;
+  if (nest.phases[2].size > 1 && std::abs(nest.phases[2].step.output) < kNarrowBytes) return true;
+  return nest.groups.size > groups && nest.channels.step.input == element &&
+         groups * nest.channels.size * element <= kNarrowBytes;
+}
+
 Configuration configure_outputs(Method method, const Slots& slots, const Device& device) {
   const Correlation& nest = method.task.nest;
   const auto make_run = [&](const Threads& threads) {
@@ -35,7 +48,9 @@ Configuration configure_outputs(Method method, const Slots& slots, const Device&
     // weights. Several tasks for each thread let a slow thread take fewer.
     const Index sets = method.task.cut.filter_sets(nest), boxes = method.task.cut.boxes(nest);
     const Index wanted = threads.count() == 1 ? 1 : ceil_div(8 * threads.count(), sets);
-    const Index shares = boxes < 4 * wanted && threads.count() > 1 ? boxes : wanted;
+    const bool box_by_box =
+        (boxes < 4 * wanted && threads.count() > 1) || sets_share_lines(method.task);
+    const Index shares = box_by_box ? boxes : wanted;
     return [kernel = method.kernel, whole = method.task, slots, threads, sets, boxes, shares](
                const Buffers& buffers, const Queue& /*queue*/) {
       threads.parallel_for(sets * shares, [&](Index index, std::byte* scratch) {

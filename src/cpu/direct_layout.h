@@ -14,6 +14,13 @@ constexpr Index kDirectTileFilters = 3, kDirectMostRows = 9;
 constexpr int kSlideOutputs = 8, kSlideTaps = 7;
 TW_INLINE constexpr int sliding_axis(Lanes across) { return across == Lanes::kGroups ? 3 : 2; }
 
+// How many tiles of a slide are one output short, so that the rest come out even. Zero if no number
+// would do: the slide then ends in small tiles, which wait on the multiply's latency.
+TW_INLINE constexpr Index shortened_tiles(Index outputs) {
+  const Index spare = round_up(outputs, kSlideOutputs) - outputs;
+  return spare <= ceil_div(outputs, kSlideOutputs) ? spare : 0;
+}
+
 // How many taps a window moves for each output; zero if tiles cannot slide. Tiles of groups gain
 // even from one tap or a stride of two, since sliding lets them use the tensors in place.
 TW_INLINE Index slide_stride(const Correlation& nest, Lanes across) {

@@ -8,6 +8,7 @@ namespace {
 
 constexpr double kVectorCycles = 5.4, kBlockCycles = 2900;  // To start and finish each.
 constexpr double kLaneSumCycles = 17;                       // To add up a vector's lanes.
+constexpr double kGatheredLineCycles = 20;
 
 // For one vector of sums.
 double multiply_cycles(const Correlation& nest, const Cut& cut, Lanes across) {
@@ -19,10 +20,13 @@ double multiply_cycles(const Correlation& nest, const Cut& cut, Lanes across) {
     return terms * kSlowdown * (cut.filters.most > 1 ? 0.6 : by_group ? 0.62 : 0.95);
   }
   const int along = sliding_axis(across);
-  const Index slid = cut.outputs[along].most, whole_tiles = slid / kSlideOutputs * kSlideOutputs;
+  const Index slid = cut.outputs[along].most;
+  const Index whole_tiles = shortened_tiles(slid) > 0 ? slid : slid / kSlideOutputs * kSlideOutputs;
   const double per_tap =
       kSlowdown * (0.55 * volume(whole_tiles) + volume(slid - whole_tiles) + 0.5);
-  return terms * (per_tap + 1 / volume(cut.taps[along].most)) / volume(slid);
+  // The rows of several channels of groups do not stay in the L1 cache from filter to filter.
+  const double refetch = by_group && cut.channels.most > 1 && cut.filters.most > 1 ? 1.35 : 1;
+  return refetch * terms * (per_tap + 1 / volume(cut.taps[along].most)) / volume(slid);
 }
 
 // Rows that follow each other in the output are copied as one, if the lanes are groups.
@@ -52,8 +56,12 @@ Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_we
                         Index count) {
     const Run by_groups{groups, nest.groups.step.*role == element};
     const Run others = groups > 1 ? by_groups : Run{count, planes.step.*role == element};
-    return copy_cycles(device, elements * volume(groups, count), by_group ? by_groups : along_width,
-                       by_group ? along_width : others);
+    // Planes that are gathered from channels-last pixels take a cache line from each.
+    const bool gathers = !by_group && nest.groups.size > 1 && planes.step.*role == element;
+    const double lines = gathers ? elements * volume(ceil_div(groups * count * element, 64)) : 0;
+    return lines * kGatheredLineCycles + copy_cycles(device, elements * volume(groups, count),
+                                                     by_group ? by_groups : along_width,
+                                                     by_group ? along_width : others);
   };
   // In place, the inputs still have to be fetched.
   const double patch =
@@ -91,7 +99,9 @@ Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_we
 }  // namespace
 
 Offer direct_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance) {
-  if (auto reason = why_not_direct(conv); !reason.empty()) return Offer::refuse(reason);
+  // Beyond four, the other families win unless they must go through the tensor a group at a time.
+  if (auto reason = why_not_direct(conv, conv.groups > 1 ? 8 : 4); !reason.empty())
+    return Offer::refuse(reason);
   const Lowering lowering(conv);
   const bool sums_weights = lowering.sums_weights;
   Offer offer;

@@ -54,6 +54,31 @@ TEST_P(Conv, WindowsThatLieInThePaddingMatch) {
   expect_both_layouts_match(GetParam(), "input=2x4x3x3 weight=9x4x1x1 pad=2 stride=2");
 }
 
+// The CPU leaves those taps out, tile by tile.
+TEST_P(Conv, LayersWithMostTapsInThePaddingMatch) {
+  const Backend general = GetParam().only("implicit_gemm");
+  for (const char* layer :
+       {"input=2x17x9x11 weight=19x17x3x3 pad=7 dilation=7",
+        "dtype=bf16 input=1x131x8x7 weight=16x131x3x3 pad=6 dilation=6",
+        "dtype=f16 input=3x16x2x2x2 weight=16x16x4x4x4 pad=3 dilation=2",
+        "input=1x32x9x30 weight=32x16x2x5 pad=12x30 dilation=11x13 stride=2x3 groups=2",
+        "input=2x16x3 weight=7x16x3 pad=40"}) {
+    expect_both_layouts_match(general, concat(layer, " bias"));
+    expect_both_layouts_match(general, concat(layer, kGradients[0]));
+  }
+}
+
+TEST_P(Conv, NarrowGroupsMatchAtEveryWidth) {
+  if (GetParam().is_gpu) GTEST_SKIP() << "the widths are those of the CPU's tiles";
+  for (const Index side : {6, 7, 9, 13, 14, 15, 21, 23, 28}) {
+    for (const char* weight : {" weight=16x1x3x3 groups=16", " weight=14x8x3x3 groups=2"}) {
+      const std::string layer = concat("input=1x16x", Sizes(2, side), weight, " pad=1");
+      expect_both_layouts_match(GetParam().only("direct"), layer);
+      expect_gradients_match(GetParam().only("direct"), layer);
+    }
+  }
+}
+
 TEST_P(Conv, NoInputChannelsGiveTheBias) {
   expect_both_layouts_match(GetParam(), "input=2x0x6x6 weight=5x0x3x3 bias");
 }

@@ -6,6 +6,8 @@
 namespace tw::cpu::TW_ISA {
 namespace {
 
+constexpr Index kTermsApart = 4;  // A sliding tile's terms between two shares of prefetches.
+
 // One filter's operands, for one group or one vector of groups.
 struct Operands {
   const float *patch, *weights;
@@ -25,7 +27,7 @@ void slide_window(DirectBuffers& buffers, const Slide& slide, const Operands& at
   for_each_sliding_tile(slide.outputs, [&](Index first, auto outputs) TW_INLINE_LAMBDA {
     Vec sums[outputs] = {};
     for (Index k = 0; k < buffers.terms.count; ++k) {
-      buffers.next.fetch_share();
+      if (k % kTermsApart == 0) buffers.next.fetch_share();
       if (Shape::kByGroup && (at.live_terms >> k % 64 & 1) == 0) continue;
       Vec weights[Shape::kTaps];
       unroll<Shape::kTaps>([&](auto tap) TW_INLINE_LAMBDA {
@@ -111,7 +113,7 @@ class DirectOutput {
   void multiply_sliding(bool add) {
     void (*slide)(DirectBuffers&, const Slide&, const Operands&) = nullptr;
     with_slide_shape(block_, [&]<class Shape>(Shape) { slide = slide_window<Shape>; });
-    buffers_.next.pace(block_.sliding_tiles() * buffers_.terms.count);
+    buffers_.next.pace(block_.sliding_tiles() * ceil_div(buffers_.terms.count, kTermsApart));
     for_each_window(1, [&](Index window, Index group) {
       for (Index filter = 0; filter < block_.filters; ++filter) {
         Operands at = operands(group, filter, add);

@@ -125,6 +125,9 @@ TW_INLINE void with_slide_shape(const DirectBlock& block, const Body& body) {
 template <class Body>
 TW_INLINE void for_each_sliding_tile(Index outputs, const Body& body) {
   Index first = 0;
+  for (Index left = shortened_tiles(outputs); left > 0; --left, first += kSlideOutputs - 1) {
+    body(first, Constant<kSlideOutputs - 1>{});
+  }
   for (; first + kSlideOutputs <= outputs; first += kSlideOutputs) {
     body(first, Constant<kSlideOutputs>{});
   }
