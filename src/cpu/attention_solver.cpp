@@ -59,6 +59,10 @@ class Pass {
     // Masked and packed tasks differ in length, so a thread needs several.
     const bool uneven = by_slots_ || call_.mask.right != Mask::kUnbounded;
     const Index wanted = uneven && threads > 1 ? 4 * threads : threads;
+    const Index group = max(call_.group_heads, 1);
+    while (decodes() && !fills(tasks(splits_), threads) && head_block_ > group) {
+      head_block_ = even_block(call_.heads, head_block_ - group, group);
+    }
     while (!decodes() && (tasks(splits_) < wanted || !fills(tasks(splits_), threads))) {
       if (query_block_ > kernels_->tile_columns) {
         query_block_ = even_block(lengths_.end - 1, query_block_ - 1, kernels_->tile_columns);

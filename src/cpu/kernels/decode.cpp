@@ -73,7 +73,9 @@ class Decode {
 
   void run() {
     load_queries();
-    const Index key_bytes = kv_heads_ * max(key_.width, value_.width) * Reader::kBytes;
+    // By the call's heads and not the task's, so that the bits do not depend on the cut.
+    const Index heads = min(call_.kv_head(call_.heads), ceil_div(kDecodeRows, group_rows_));
+    const Index key_bytes = heads * max(key_.width, value_.width) * Reader::kBytes;
     const Index block = clamp(kBlockBytes / key_bytes / kMinKeys * kMinKeys, kMinKeys, kMaxKeys);
     for (const Zone zone : {Zone::kSinks, Zone::kWindow}) {
       const Interval all = task_.keys(zone);
