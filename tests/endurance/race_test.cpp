@@ -28,7 +28,7 @@ TEST(Races, EveryOperationIsPlannedAndRunWhileTheConfigFileChanges) {
       trial.check();
     }
   });
-  os::remove_file(ConfigFile::path());
+  EXPECT_FALSE(os::remove_file(ConfigFile::path()));
 }
 
 TEST(Races, CallersShareAContextAPlanAndThePool) {
