@@ -9,7 +9,7 @@ from html import escape
 from peers import headline_ratios
 
 _WIDTH, _TOP, _ROW = 760, 66, 22
-_LEFT, _RIGHT = 290, 24  # Of the bars.
+_LEFT, _RIGHT = 316, 24  # Of the bars.
 _INK, _FAINT, _GRID, _BAR = "#1f2328", "#59636e", "#d1d9e0", "#2f81f7"
 _TIMES = "\N{MULTIPLICATION SIGN}"
 
