@@ -1,6 +1,7 @@
 import atexit
 import os
 import shutil
+import signal
 import tempfile
 
 import hypothesis
@@ -26,6 +27,9 @@ os.environ |= {"TILEWAVE_DB_PATH": _scratch, "TILEWAVE_CONFIG": os.devnull}
 
 # The command would otherwise take this machine's GPU.
 os.environ["TILEWAVE_DEVICE"] = "cpu"
+
+# A shell's background job ignores Ctrl-C, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -151,6 +151,9 @@ def test_ctrl_c_stops_a_long_call():
         "matmul m=2000 n=2000 k=2000",
     ]
     with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
-        assert json.loads(process.stdout.readline())["ok"]
-        process.send_signal(signal.SIGINT)
-        assert process.wait(timeout=120) == -signal.SIGINT
+        try:
+            assert json.loads(process.stdout.readline())["ok"]
+            process.send_signal(signal.SIGINT)
+            assert process.wait(timeout=120) == -signal.SIGINT
+        finally:
+            process.kill()
