@@ -1,6 +1,5 @@
 // The bias-gradient kernels' arguments: which way a load runs, and how threads share the filters.
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
 #include <utility>
 
@@ -10,8 +9,6 @@
 
 namespace tw::gpu {
 namespace {
-
-constexpr Index kCacheLineBytes = 128;
 
 // The nest with its pixels in as few axes as can be, from the innermost in memory outwards.
 Correlation in_memory_order(Correlation nest) {
@@ -69,7 +66,7 @@ class BiasGradientPlan {
     if (filter_chunks || std::abs(filter.output) < std::abs(nest.axes[0].outputs.step.output)) {
       const Index in_line = kCacheLineBytes / max(std::abs(filter.output), size_of(nest.dtype));
       const Index across = max(min(filters, in_line) / a.load_filters, 1);
-      a.across_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(across - 1)));
+      a.across_bits = bits_to_hold(across);
     }
     a.summand.row_stride = filter.output;
     a.addend.row_stride = filter.addend;

@@ -29,7 +29,7 @@ class Device {
   // Loads its code on first use.
   Kernel kernel(std::string_view op, const std::string& name) const;
 
-  // Makes this the thread's current device while it lives. The calls that follow need one.
+  // Makes this the thread's current device while it lives. launch() needs one.
   class Scope {
    public:
     explicit Scope(const Device& device)

@@ -1,17 +1,26 @@
 // How a kernel's tasks are split and launched. The GPU solvers share it.
 #pragma once
 
+#include <bit>
 #include <initializer_list>
 #include <memory>
 #include <string>
 
+#include "core/matrices.h"
 #include "core/offer.h"
 #include "gpu/device.h"
 #include "gpu/kernels/arguments.h"
 
 namespace tw::gpu {
 
+constexpr Index kCacheLineBytes = 128;
+constexpr Index kSliceSums = Index{8} * kThreads;  // One run for each thread of a merging task.
+
 Divisor divisor(Index value);  // Zero counts as one.
+
+inline int bits_to_hold(Index count) {
+  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count - 1)));
+}
 
 inline Address address(const std::byte* pointer) { return reinterpret_cast<Address>(pointer); }
 
@@ -19,6 +28,15 @@ inline Address address(const std::byte* pointer) { return reinterpret_cast<Addre
 template <class... Bytes>
 bool in_chunks(Bytes... bytes) {
   return ((bytes % kChunkBytes == 0) && ...);
+}
+
+inline bool rows_in_chunks(const Destination& matrix, Index columns) {
+  return matrix.column_stride == size_of(matrix.dtype) &&
+         in_chunks(address(matrix.data), matrix.row_stride, columns * matrix.column_stride);
+}
+
+inline Matrix as_argument(const Destination& matrix) {
+  return {address(matrix.data), matrix.row_stride, matrix.column_stride};
 }
 
 // The type in which the device multiplies this one: itself on matrix cores, and otherwise fp32.
@@ -80,6 +98,20 @@ class Grid {
   double task_seconds_ = 0;
   std::shared_ptr<Device::Kernel> kernel_ = std::make_shared<Device::Kernel>();
 };
+
+// A configuration of one grid. arguments(buffers, queue) gives its kernel's.
+template <class MakeArguments>
+Configuration configure(std::string_view name, const Grid& grid, const MakeArguments& arguments) {
+  return {.name = std::string(name),
+          .seconds = grid.seconds(),
+          .workspace = grid.workspace(),
+          .prepare = [grid] { grid.prepare(); },
+          .run =
+              [grid, arguments](const Buffers& buffers, const Queue& queue) {
+                auto a = arguments(buffers, queue);
+                grid.run(a.pass, queue);
+              }};
+}
 
 // A configuration that runs `best` on data that suits it, and otherwise `any`, since the alignment
 // of the data is known only then. Each has a grid(), and run(buffers, queue).

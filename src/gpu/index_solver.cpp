@@ -87,17 +87,12 @@ class IndexSteps {
   }
 
   Configuration run_on(std::string_view name, const Grid& grid, const IndexArguments& given) const {
-    return {.name = std::string(name),
-            .seconds = grid.seconds(),
-            .workspace = grid.workspace(),
-            .prepare = [grid] { grid.prepare(); },
-            .run =
-                [p = p_, grid, given](const Buffers& buffers, const Queue& queue) {
-                  IndexArguments a = given;
-                  a.call = p.call(buffers);
-                  a.in_chunks = lies_in_chunks(a.call);
-                  grid.run(a.pass, queue);
-                }};
+    return configure(name, grid, [p = p_, given](const Buffers& buffers, const Queue&) {
+      IndexArguments a = given;
+      a.call = p.call(buffers);
+      a.in_chunks = lies_in_chunks(a.call);
+      return a;
+    });
   }
 
   const IndexingProblem& p_;

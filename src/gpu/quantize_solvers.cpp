@@ -1,16 +1,11 @@
 // The launches of quantisation and its inverse.
 #include "gpu/grid.h"
-#include "gpu/kernels/scaled_arguments.h"
+#include "gpu/kernels/quantize_arguments.h"
 #include "gpu/plans.h"
 #include "gpu/solvers.h"
 
 namespace tw::gpu {
 namespace {
-
-bool rows_in_chunks(const Destination& matrix, Index columns) {
-  return matrix.column_stride == size_of(matrix.dtype) &&
-         in_chunks(address(matrix.data), matrix.row_stride, columns * matrix.column_stride);
-}
 
 QuantizedSide side_of(const Quantizer& q) {
   const ScaledMatrix& x = q.result;
@@ -37,18 +32,14 @@ Configuration launch(const Device& device, QuantizeStep step, Index sides, Index
                    .bytes = bytes,
                    .multiplier = Multiplier::kFma},
                   1);
-  return {.name = "one_pass",
-          .seconds = grid.seconds(),
-          .prepare = [grid] { grid.prepare(); },
-          .run =
-              [=](const Buffers& buffers, const Queue& queue) {
-                QuantizeArguments a;
-                a.step = step;
-                a.sides = divisor(sides);
-                for (Index i = 0; i < sides; ++i) a.side[i] = side_of(quantizer(i, buffers));
-                a.column_tiles = divisor(ceil_div(a.side[0].columns, kQuantizeTile));
-                grid.run(a.pass, queue);
-              }};
+  return configure("one_pass", grid, [=](const Buffers& buffers, const Queue&) {
+    QuantizeArguments a;
+    a.step = step;
+    a.sides = divisor(sides);
+    for (Index i = 0; i < sides; ++i) a.side[i] = side_of(quantizer(i, buffers));
+    a.column_tiles = divisor(ceil_div(a.side[0].columns, kQuantizeTile));
+    return a;
+  });
 }
 
 Index tiles(const Tensor& matrix) {

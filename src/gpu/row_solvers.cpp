@@ -17,15 +17,11 @@ Configuration launch(const Device& device, const char* kernel, const Arguments& 
                    .bytes = bytes,
                    .multiplier = Multiplier::kFma},
                   1);
-  return {.name = "rows",
-          .seconds = grid.seconds(),
-          .prepare = [grid] { grid.prepare(); },
-          .run =
-              [=](const Buffers& buffers, const Queue& queue) {
-                Arguments a = arguments;
-                complete(a, buffers, queue);
-                grid.run(a.pass, queue);
-              }};
+  return configure("rows", grid, [=](const Buffers& buffers, const Queue& queue) {
+    Arguments a = arguments;
+    complete(a, buffers, queue);
+    return a;
+  });
 }
 
 template <class Arguments, class Complete>

@@ -31,11 +31,8 @@ bool is_fnuz(DType dtype) { return is_fp8(dtype) && format_of(dtype).is_fnuz(); 
 
 // As far as is known: its data may not have been given.
 bool lies_in_chunks(const ScaledMatrix& x, Index terms) {
-  const Destination& codes = x.codes;
-  const Index bytes = size_of(codes.dtype), columns = stored_size(codes.dtype, terms);
-  return runs_in_chunks(columns, codes.column_stride, bytes, codes.row_stride,
-                        address(codes.data)) &&
-         columns << packing_bits(codes.dtype) == terms;
+  const Index columns = stored_size(x.codes.dtype, terms);
+  return rows_in_chunks(x.codes, columns) && columns << packing_bits(x.codes.dtype) == terms;
 }
 
 // An OCP instruction has no code for FNUZ's largest values, but the other way round all will fit.
@@ -75,10 +72,6 @@ std::optional<Method> by_widening(const ScaledProduct& p, bool transposed) {
     }
   }
   return {};
-}
-
-Matrix as_argument(const Destination& matrix) {
-  return {address(matrix.data), matrix.row_stride, matrix.column_stride};
 }
 
 class ScaledPlan {

@@ -1,6 +1,6 @@
 // Pruning to 2:4, and the product with the result.
 #include "core/text.h"
-#include "gpu/kernels/index_arguments.h"
+#include "gpu/kernels/sparsify_arguments.h"
 #include "gpu/solvers.h"
 #include "gpu/tiled_product.h"
 
@@ -10,8 +10,8 @@ namespace {
 using enum SparseLinearProblem::Slot;
 
 constexpr Index kLeastSplitSteps = 4;
-constexpr Index kMostOutputs = Index{1}
-                               << 29;  // For the sparse kernels, whose word_stride has 32 bits.
+// The sparse kernels cast word_stride to 32 bits.
+constexpr Index kMostOutputs = Index{1} << 29;
 
 // The weight is the left operand, so the kernel's rows are the output's columns.
 class SparsePlan {
@@ -36,14 +36,11 @@ class SparsePlan {
   }
 
   void run(const Buffers& buffers, const Queue& queue) const {
-    const auto argument = [](const Destination& x) {
-      return Matrix{address(x.data), x.row_stride, x.column_stride};
-    };
     SparseArguments a = arguments_;
-    a.left = argument(p_.matrix(kValues, buffers));
-    a.right = argument(p_.matrix(kInput, buffers));
-    a.bias = argument(p_.matrix(kBias, buffers).transposed());
-    a.output = argument(p_.matrix(kOutput, buffers).transposed());
+    a.left = as_argument(p_.matrix(kValues, buffers));
+    a.right = as_argument(p_.matrix(kInput, buffers));
+    a.bias = as_argument(p_.matrix(kBias, buffers).transposed());
+    a.output = as_argument(p_.matrix(kOutput, buffers).transposed());
     a.output_in_chunks = runs_in_chunks(a.rows, a.output.row_stride, size_of(p_.dtype()),
                                         a.output.column_stride, a.output.data);
     a.positions = address(buffers[kPositions]);
@@ -74,7 +71,7 @@ class SparsePlan {
                                  : 0.9,
         .partial_bytes = 4 * sums,
         .partial_share = volume(min(a.columns, side())) / volume(side()),
-        .slices = sums / (Index{8} * kThreads),
+        .slices = sums / kSliceSums,
         .bytes = volume(p_[kValues].elements() + p_[kInput].elements() + p_[kOutput].elements(),
                         size_of(dtype)),
         .step_gathers = gathers ? volume(1.5, side(), terms) : 0};
@@ -87,10 +84,6 @@ class SparsePlan {
   SparseArguments arguments_;
   Grid grid_;
 };
-
-bool lies_in_chunks(const Destination& x, Index columns) {
-  return runs_in_chunks(columns, x.column_stride, size_of(x.dtype), x.row_stride, address(x.data));
-}
 
 }  // namespace
 
@@ -124,17 +117,14 @@ Offer sparsify(const SparsifyProblem& p, const Device& device, const Allowance& 
                    .bytes = volume(2, p.flops(), size_of(p.dtype())),
                    .multiplier = Multiplier::kFma},
                   1);
-  const auto run = [=](const Buffers& buffers, const Queue& queue) {
+  const auto arguments = [=](const Buffers& buffers, const Queue&) {
     SparsifyArguments a{.pass = {}, .call = p.call(buffers), .across = divisor(across)};
-    a.input_in_chunks = lies_in_chunks(a.call.input, a.call.columns);
-    a.dense_in_chunks = lies_in_chunks(a.call.dense, a.call.columns);
+    a.input_in_chunks = rows_in_chunks(a.call.input, a.call.columns);
+    a.dense_in_chunks = rows_in_chunks(a.call.dense, a.call.columns);
     a.values_in_chunks = in_chunks(address(buffers[p.kValues]), address(buffers[p.kValuesT]));
-    grid.run(a.pass, queue);
+    return a;
   };
-  return {{{.name = "squares",
-            .seconds = grid.seconds(),
-            .prepare = [grid] { grid.prepare(); },
-            .run = run}}};
+  return {{configure("squares", grid, arguments)}};
 }
 
 }  // namespace tw::gpu

@@ -11,11 +11,10 @@
 namespace tw::gpu {
 namespace {
 
-constexpr Index kBandTiles = 8, kLeastSplitSteps = 8, kCacheLineBytes = 128;
+constexpr Index kBandTiles = 8, kLeastSplitSteps = 8;
 constexpr Index kNarrowRows = 16;
-constexpr Index kSliceSums = Index{8} * kThreads;  // One run for each thread of a merging task.
 
-struct Tiling {
+struct TileShape {
   Index rows, columns;
   double efficiency;  // A smaller tile reads its operands more often for each multiply.
   bool tf32 = false, split = false;
@@ -41,7 +40,8 @@ std::string fetch_names(const TiledProduct& product) {
 
 class ProductPlan {
  public:
-  ProductPlan(const Device& device, TiledProduct product, const Tiling& tiling, Index max_workspace)
+  ProductPlan(const Device& device, TiledProduct product, const TileShape& tiling,
+              Index max_workspace)
       : p_(std::move(product)), grid_(make_grid(device, tiling, max_workspace)) {
     common(p_).split_steps = grid_.split_steps();
   }
@@ -102,7 +102,7 @@ class ProductPlan {
     }
   }
 
-  Grid make_grid(const Device& device, const Tiling& tiling, Index max_workspace) {
+  Grid make_grid(const Device& device, const TileShape& tiling, Index max_workspace) {
     ProductArguments& a = common(p_);
     const bool has_ones = p_.column_sums.slot != Slots::kAbsent;
     const Index tiles = cut_into_tiles(a, tiling.rows, tiling.columns, has_ones ? 1 : 0);
@@ -140,9 +140,9 @@ class ProductPlan {
 };
 
 // Two narrow tiles are about as quick as the smaller square one, and the larger cannot then win.
-std::vector<Tiling> tilings(const TiledProduct& product, bool tf32) {
+std::vector<TileShape> tilings(const TiledProduct& product, bool tf32) {
   const bool is_narrow = product.narrow_columns > 0 && common(product).rows <= 2 * kNarrowRows;
-  std::vector<Tiling> all;
+  std::vector<TileShape> all;
   for (int reduced = 0; reduced <= (tf32 ? 1 : 0); ++reduced) {
     if (!is_narrow) all.push_back({128, 128, 1, reduced == 1});
     if (is_narrow && reduced == 0) {
@@ -199,7 +199,7 @@ std::vector<Configuration> tiled_plans(const TiledProduct& fastest, const TiledP
   const bool tf32 =
       allowance.tf32 && best.dtype == DType::kF32 && !reduced.empty() && common(best).steps > 0;
   std::vector<Configuration> plans;
-  for (Tiling tiling : tilings(best, tf32)) {
+  for (TileShape tiling : tilings(best, tf32)) {
     for (const bool split : {false, true}) {
       tiling.split = split;
       const ProductPlan plan(device, best, tiling, allowance.max_workspace);

@@ -1,7 +1,6 @@
 #include "gpu/transforms.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
 
 namespace tw::gpu {
@@ -12,10 +11,6 @@ constexpr int kWideColumnBits = 5, kNarrowColumnBits = 3;
 
 SmallDivisor small_divisor(Index value) {
   return {static_cast<int>(value), 1 / static_cast<float>(value)};
-}
-
-int bits_to_hold(Index count) {
-  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count - 1)));
 }
 
 }  // namespace

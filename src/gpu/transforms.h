@@ -82,17 +82,12 @@ Grid quickest_split(const Device& device, const Work& work, const Allowance& all
 template <class Arguments>
 Configuration plan_fused(const Tiling& tiling, Arguments arguments, const Grid& grid) {
   arguments.split_steps = grid.split_steps();
-  return {
-      .name = "fused",
-      .seconds = grid.seconds(),
-      .workspace = grid.workspace(),
-      .prepare = [grid] { grid.prepare(); },
-      .run =
-          [arguments, grid, bind = tiling.binder()](const Buffers& buffers, const Queue& queue) {
-            Arguments bound = arguments;
-            bind(bound.nest, buffers);
-            grid.run(bound.pass, queue);
-          }};
+  return configure("fused", grid,
+                   [arguments, bind = tiling.binder()](const Buffers& buffers, const Queue&) {
+                     Arguments bound = arguments;
+                     bind(bound.nest, buffers);
+                     return bound;
+                   });
 }
 
 // For the estimates: a thread's instructions to find a box, and to find a pair in it; and the share

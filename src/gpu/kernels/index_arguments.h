@@ -1,8 +1,7 @@
-// The arguments of the indexing operators and of pruning.
+// The arguments of the indexing operators.
 #pragma once
 
 #include "core/index_call.h"
-#include "core/sparsity.h"
 #include "gpu/kernels/arguments.h"
 
 namespace tw::gpu {
@@ -22,15 +21,6 @@ struct IndexArguments {
   Index rows = 0;  // That the threads cover.
   Index split_steps = 0;
   bool is_linked = false, in_chunks = false;
-};
-
-constexpr int kPrunedSide = 64;  // Of a task's square, in which each thread has a tile of 4×4.
-
-struct SparsifyArguments {
-  Pass pass;
-  SparsifyCall call;
-  Divisor across;
-  bool input_in_chunks = false, dense_in_chunks = false, values_in_chunks = false;
 };
 
 }  // namespace tw::gpu

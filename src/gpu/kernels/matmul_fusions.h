@@ -1,4 +1,4 @@
-// What SwiGLU adds to a matrix product: its gate, and a bias's gradient.
+// SwiGLU's gate, as an epilogue of a matrix product.
 #pragma once
 
 #include "gpu/kernels/activate.h"

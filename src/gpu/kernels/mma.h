@@ -6,10 +6,8 @@
 
 // The family's trait file, which cmake/GpuTargets.cmake names. It defines:
 //   TW_MMA_16, TW_MMA_32   the traits for 16-bit types and for fp32
-//   TW_CAPABILITIES        a symbol with two underscores before each capability. The loader reads
-//   its
-//                          name, which needs no call to the device and is the same in ELF and in
-//                          PTX
+//   TW_CAPABILITIES        a symbol with two underscores before each capability. The loader
+//                          reads its name from the ELF or PTX, with no call to the device
 // and, where they apply:
 //   TW_MMA_TF32            the trait for fp32 where TF32 is allowed
 //   TW_FP8_IS_FNUZ         true or false, if there are FP8 instructions

@@ -3,7 +3,7 @@
 #include "gpu/kernels/codes.h"
 #include "gpu/kernels/heads.h"
 #include "gpu/kernels/partials.h"
-#include "gpu/kernels/scaled_arguments.h"
+#include "gpu/kernels/quantize_arguments.h"
 
 namespace tw::gpu {
 

@@ -1,12 +1,10 @@
-// What the kernels for narrow floats take. See arguments.h.
+// What the kernels for scaled products take. See arguments.h.
 #pragma once
 
 #include "core/quantizer.h"
 #include "gpu/kernels/arguments.h"
 
 namespace tw::gpu {
-
-// ---- Scaled products ----
 
 constexpr int kScaledTile = 128, kGatheredTile = 64;
 constexpr int kScaledStepTerms = 64;  // But for the gathering kernel.
@@ -27,30 +25,6 @@ struct ScaledArguments : ProductArguments {
   Divisor segment_steps;      // These are summed apart, and then scaled.
   DType bias_dtype = DType::kF32, output_dtype = DType::kF32;
   Address output_scale = 0, amax = 0;
-};
-
-// ---- Quantisation ----
-
-enum class QuantizeStep {
-  kClear,    // Zeroes the amaxes.
-  kMeasure,  // Finds those of the tensor, and of blocks that no task has to itself.
-  kSettle,   // Makes them into scales.
-  kCast,
-  kDequantize,
-};
-
-struct QuantizedSide : Quantizer {
-  Divisor block_rows, block_columns, scale_columns;
-  Index scales = 0;  // Their count.
-  bool values_in_chunks = false, codes_in_chunks = false;
-};
-
-// Tasks go along the sides first, so that the second finds the input's tile in the cache.
-struct QuantizeArguments {
-  Pass pass;
-  QuantizeStep step = QuantizeStep::kClear;
-  Divisor sides, column_tiles;
-  QuantizedSide side[2];
 };
 
 }  // namespace tw::gpu

@@ -1,8 +1,8 @@
 // Prunes and packs a square of a matrix, or unpacks it. A thread has a tile of 4×4.
-#include "gpu/kernels/index_arguments.h"
 #include "gpu/kernels/partials.h"
 #include "gpu/kernels/runs.h"
 #include "gpu/kernels/scalars.h"
+#include "gpu/kernels/sparsify_arguments.h"
 
 namespace tw::gpu {
 

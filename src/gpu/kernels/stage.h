@@ -3,7 +3,7 @@
 //
 // A source says where the tile's rows are:
 //   rows                  how many exist; the rest repeat the last, and reach no output
-//   row(i)                a Row, whose `start` is its first term's address. Asked for only once
+//   row(i)                a Row, whose `start` is its first term's address. Asked for by locate()
 //   seek(row, term)       moves the Row on to the term where a piece starts
 //   has(row), offset()    for the current step: false for a row of zeros; what to add to `start`
 //   whole(count)          whether all of the step's `count` terms exist, in every row
