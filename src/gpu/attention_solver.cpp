@@ -22,7 +22,7 @@ const AttentionShape& best_shape(const AttentionCall& call) {
 class AttentionPlan {
  public:
   AttentionPlan(const Device& device, const AttentionProblem& p, const AttentionShape& shape,
-                bool split)
+                bool split, Index max_workspace)
       : arguments_{
             .pass = {},
             .tiles = {divisor(ceil_div(p.value_width(), shape.width)),
@@ -30,7 +30,7 @@ class AttentionPlan {
             .group_heads = divisor(p.group_heads()),
             .page_size = divisor(p.block_table ? p.k.sizes[1] : 1),
             .call = p.call()},
-        grid_(make_grid(device, p, shape, split)) {}
+        grid_(make_grid(device, p, shape, split, max_workspace)) {}
 
   const Grid& grid() const { return grid_; }
 
@@ -48,7 +48,7 @@ class AttentionPlan {
 
  private:
   Grid make_grid(const Device& device, const AttentionProblem& p, const AttentionShape& shape,
-                 bool split) const {
+                 bool split, Index max_workspace) const {
     const Index rows = p.typical().queries * p.group_heads();
     const Work work{
         .op = p.kOp,
@@ -61,7 +61,7 @@ class AttentionPlan {
         .efficiency = shape.efficiency,
         .partial_bytes = attention_partial_bytes(shape.width),
         .partial_share = volume(min(rows, kOwnRows)) / kOwnRows};
-    return {device, work, split ? useful_splits(device, work, kLeastSplitSteps) : 1};
+    return {device, work, split ? useful_splits(device, work, kLeastSplitSteps) : 1, max_workspace};
   }
 
   AttentionArguments arguments_;
@@ -77,11 +77,11 @@ Offer fused_attention(const AttentionProblem& attention, const Device& device,
   const AttentionShape& shape = allowance.plainest ? kGather : best_shape(attention.call());
   Offer offer;
   for (const bool split : {false, true}) {
-    const AttentionPlan plan(device, attention, shape, split);
+    const AttentionPlan plan(device, attention, shape, split, allowance.max_workspace);
     if (split && plan.grid().workspace() == 0) continue;
-    offer.configurations.push_back(configure(concat(shape.name(), split ? "_split" : ""),
-                                             precision(device, attention.dtype()), plan,
-                                             AttentionPlan(device, attention, kGather, split)));
+    offer.configurations.push_back(
+        configure(concat(shape.name(), split ? "_split" : ""), precision(device, attention.dtype()),
+                  plan, AttentionPlan(device, attention, kGather, split, allowance.max_workspace)));
   }
   return offer;
 }

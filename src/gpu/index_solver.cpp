@@ -50,12 +50,13 @@ class IndexSteps {
     return all;
   }
 
-  Configuration summing_gather(bool split) const {
+  Configuration summing_gather(bool split, Index max_workspace) const {
     Work work = work_on(3 * volume(shape_.count, shape_.lines, shape_.width));
     work.tiles = ceil_div(shape_.width, kThreads);
     work.steps = ceil_div(shape_.count * shape_.lines, kThreads / kSummedPieces);
     work.partial_bytes = Index{4} * kThreads;
-    const Grid grid(device_, work, split ? useful_splits(device_, work, kLeastSplitSteps) : 1);
+    const Grid grid(device_, work, split ? useful_splits(device_, work, kLeastSplitSteps) : 1,
+                    max_workspace);
     return run_on(split ? "split_sum" : "sum", grid,
                   {.step = IndexStep::kSumScaling,
                    .lines = divisor(shape_.lines),
@@ -100,7 +101,7 @@ class IndexSteps {
   const Device& device_;
 };
 
-Offer index_rows(const IndexingProblem& p, const Device& device) {
+Offer index_rows(const IndexingProblem& p, const Device& device, Index max_workspace) {
   const IndexSteps steps(p, device);
   const IndexingProblem::Parts& parts = p.parts();
   if (parts.scatters) {
@@ -110,18 +111,17 @@ Offer index_rows(const IndexingProblem& p, const Device& device) {
     return offer;
   }
   if (parts.scaling_gradient < 0 || !p.has(parts.scaling_gradient)) return {{steps.gather()}};
-  return {{steps.summing_gather(false), steps.summing_gather(true)}};
+  return {{steps.summing_gather(false, max_workspace), steps.summing_gather(true, max_workspace)}};
 }
 
 }  // namespace
 
-Offer index_add(const IndexAddProblem& p, const Device& device, const Allowance& /*allowance*/) {
-  return index_rows(p, device);
+Offer index_add(const IndexAddProblem& p, const Device& device, const Allowance& allowance) {
+  return index_rows(p, device, allowance.max_workspace);
 }
 
-Offer index_select(const IndexSelectProblem& p, const Device& device,
-                   const Allowance& /*allowance*/) {
-  return index_rows(p, device);
+Offer index_select(const IndexSelectProblem& p, const Device& device, const Allowance& allowance) {
+  return index_rows(p, device, allowance.max_workspace);
 }
 
 }  // namespace tw::gpu

@@ -78,6 +78,17 @@ def test_without_a_workspace_the_sum_is_not_split():
     assert_close(result, functional.scaled_dot_product_attention(*(x.double() for x in inputs)))
 
 
+def test_a_tight_workspace_gives_fewer_splits():
+    inputs = decode_inputs()
+    with tw.options(device="gpu:0"), tw.trace() as records:
+        tw.scaled_dot_product_attention(*inputs)
+        limit = records[0]["workspace"] - 1
+        with tw.options(max_workspace=limit):
+            result = tw.scaled_dot_product_attention(*inputs)
+    assert 0 < records[1]["workspace"] <= limit
+    assert_close(result, functional.scaled_dot_product_attention(*(x.double() for x in inputs)))
+
+
 def test_a_split_sum_gives_the_same_bits_every_time():
     with tw.options(device="gpu:0"):
         first = tw.scaled_dot_product_attention(*decode_inputs())
