@@ -2,9 +2,9 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <exception>
 #include <memory>
 #include <mutex>
-#include <system_error>
 
 #include "core/os.h"
 #include "cpu/scratch.h"

@@ -6,8 +6,6 @@
 
 namespace tw::cpu::TW_ISA {
 
-TW_INLINE Vec absolute(Vec x) { return as_floats(as_bits(x) & 0x7fffffffU); }
-
 // Φ(−|x|), to an absolute error of 1e-7: formula 26.2.17 of Abramowitz and Stegun.
 TW_INLINE Vec normal_tail(Vec x) {
   constexpr float kDensityAtZero = 0.398942280F;

@@ -94,7 +94,7 @@ class Attention {
         pack<Format>(q.source(), count, queries.width, {q_strip(row) + lane, 1, kTileColumns});
       });
     }
-    __builtin_memset(output_strip(0), 0, 4 * round_up(rows_, kTileColumns) * value_width_);
+    clear(output_strip(0), round_up(rows_, kTileColumns) * value_width_);
   }
 
   void load_keys(const Interval& keys) {

@@ -183,7 +183,7 @@ class Sweep {
       };
       pack_lanes(q, width_, to.q_strips);
       pack_lanes(gradient, value_width_, to.gradient_strips);
-      if (goals_.queries) __builtin_memset(to.sum_strips, 0, 4 * kPanelQueries * width_);
+      if (goals_.queries) clear(to.sum_strips, kPanelQueries * width_);
       if (!goals_.key_sums) continue;
       pack_factor<Format>(q, lanes(lane), width_, to.q_rows, key_step_);
       pack_factor<Format>(gradient, lanes(lane), value_width_, to.gradient_rows, value_step_);
@@ -368,7 +368,7 @@ void attention_gradient(const AttentionGradientTask& task, std::byte* scratch) {
   const AttentionCall& call = task.call;
   const Index step = key_sum_words(call.k.width, call.v.width), keys = task.keys.size();
   float* sums = !task.of_keys ? nullptr : task.key_sums ? task.key_sums : buffers.sums;
-  if (sums) __builtin_memset(sums, 0, 4 * keys * step);
+  if (sums) clear(sums, keys * step);
   sweep(call, task.sequence, {.queries = task.of_queries, .key_sums = sums}, task.heads,
         task.queries, task.keys, buffers);
   if (!sums || keys == 0) return;
@@ -393,7 +393,7 @@ void attention_bias_gradient(const BiasGradientTask& task, std::byte* scratch) {
   constexpr Index kSumStep = kBiasTileQueries + kLineWords;
   static_assert(kBiasTileKeys * kSumStep <= kKeySumWords);
   const bool sums_queries = call.bias_gradient.row_stride == 0;
-  __builtin_memset(buffers.sums, 0, 4 * task.columns.size() * kSumStep);
+  clear(buffers.sums, task.columns.size() * kSumStep);
   for (Index index = task.sequences.begin; index < task.sequences.end; ++index) {
     const Sequence sequence = call.sequences.find<HostMemory>(index);
     const Interval queries = task.rows.shifted(-sequence.first_query).within({0, sequence.queries});

@@ -105,43 +105,4 @@ struct Fp8View {
   TW_INLINE Vec get_down(Index i, Index j) const { return get_across(i, j); }
 };
 
-// The same for writing. It is given codes, in the bits of floats.
-struct CodeView {
-  Destination matrix;
-
-  TW_INLINE bool runs_across() const { return matrix.column_stride == 1; }
-  TW_INLINE bool runs_down() const { return matrix.row_stride == 1; }
-  TW_INLINE void set(Index i, Index j, float code) const {
-    write_unaligned(matrix.at(i, j), static_cast<std::uint8_t>(float_bits(code)));
-  }
-  TW_INLINE void set_across(Index i, Index j, Vec codes) const {
-    const auto halves = __builtin_bit_cast(HalfBits, truncate(as_bits(codes)));
-    write_unaligned(matrix.at(i, j), __builtin_convertvector(halves, Bytes));
-  }
-  TW_INLINE void set_down(Index i, Index j, Vec codes) const { set_across(i, j, codes); }
-};
-
-using Peaks = std::int32_t __attribute__((vector_size(sizeof(Vec))));
-
-// Raises each lane's magnitude_bits() to x's.
-TW_INLINE Peaks raised(Peaks peaks, Vec x) {
-  const Peaks bits = __builtin_bit_cast(Peaks, x) & 0x7fffffff;
-  return bits > peaks ? bits : peaks;
-}
-
-template <int Gap>
-struct Exchange {
-  static constexpr std::uint32_t lane(int i) { return i ^ Gap; }
-};
-
-template <int Gap = kLanes / 2>
-TW_INLINE std::uint32_t highest(Peaks peaks) {
-  if constexpr (Gap == 0) {
-    return peaks[0];
-  } else {
-    const auto x = __builtin_bit_cast(Vec, peaks);
-    return highest<Gap / 2>(raised(peaks, shuffle<Exchange<Gap>>(x, x)));
-  }
-}
-
 }  // namespace tw::cpu::TW_ISA

@@ -103,8 +103,8 @@ class Decode {
     buffers_.softmax.start(task_);
     const Index whole = key_.width / kLanes * kLanes, rest = key_.width - whole,
                 step = key_.words();
-    __builtin_memset(buffers_.q, 0, 4 * rows_ * step);
-    __builtin_memset(buffers_.outputs, 0, 4 * rows_ * value_.words());
+    clear(buffers_.q, rows_ * step);
+    clear(buffers_.outputs, rows_ * value_.words());
     for (Index row = 0; row < round_up(rows_, kLanes); ++row) {
       buffers_.scales[row] = row < rows_ ? call_.scale * gain(call_.k_scale, row) : 0;
     }

@@ -18,6 +18,7 @@ struct FewRowsBuffers {
   alignas(kLineBytes) float staged[kTileRows * padded_step(kChunkWords)];
   alignas(kLineBytes) float sums[kMaxStreamRows * kBlockColumns];
 };
+static_assert(sizeof(FewRowsBuffers) <= kScratchBytes / 2, "the solver uses the other half");
 
 // Calls body(first term, terms), at least once, so that an empty sum still writes its zeros.
 template <class Body>

@@ -19,7 +19,7 @@ struct Block {
 
   // With no data, zeros.
   void read(const Destination& from) {
-    if (!from.data || columns % kLanes != 0) __builtin_memset(values, 0, 4 * rows * kColumns);
+    if (!from.data || columns % kLanes != 0) clear(values, rows * kColumns);
     if (from.data) pack<Floats>(from.source(), rows, columns, {values, kColumns, 1});
   }
   void write(const Destination& to) const {

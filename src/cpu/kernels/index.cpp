@@ -10,6 +10,7 @@ constexpr Index kBlockLines = 256;  // A long sum goes in blocks, to keep its ac
 struct IndexBuffers {
   alignas(kLineBytes) float factors[kIndexColumns], block[kIndexColumns], total[kIndexColumns];
 };
+static_assert(sizeof(IndexBuffers) <= kScratchBytes / 2, "the solver uses the other half");
 
 template <DType T>
 struct Line {
@@ -135,8 +136,8 @@ class Mover {
   }
 
   void start_sum() {
-    __builtin_memset(b_.block, 0, 4 * width_);
-    __builtin_memset(b_.total, 0, 4 * width_);
+    clear(b_.block, width_);
+    clear(b_.total, width_);
     terms_ = 0;
   }
 
@@ -147,7 +148,7 @@ class Mover {
     });
     if (++terms_ % kBlockLines != 0) return;
     for (Index j = 0; j < width_; ++j) b_.total[j] += b_.block[j];
-    __builtin_memset(b_.block, 0, 4 * width_);
+    clear(b_.block, width_);
   }
 
   TW_INLINE Line<T> at(const IndexedRows& tensor, Index row, Index line) const {

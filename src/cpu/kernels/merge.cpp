@@ -58,7 +58,7 @@ void merge(const RowsTask<MergeCall>& task, std::byte* scratch) {
   const MergeCall& call = task.call;
   const Index width = call.outputs.width;
   for_each_row(task, [&](const MergedRow& row) {
-    __builtin_memset(buffers.sums, 0, 4 * round_up(width, kLanes));
+    clear(buffers.sums, round_up(width, kLanes));
     for (Index c = 0; c < call.parts; ++c) {
       if (row.is_empty(c)) continue;
       load_row(row.in(call.outputs.part(c)), width, buffers.given);

@@ -3,6 +3,7 @@
 #include "cpu/kernels/activation.h"
 #include "cpu/kernels/codes.h"
 #include "cpu/kernels/copy.h"
+#include "cpu/kernels/peaks.h"
 
 namespace tw::cpu::TW_ISA {
 namespace {
@@ -13,6 +14,22 @@ struct WordView : Words {
   TW_INLINE void set(Index i, Index j, float x) const { data[i * row_step + j * column_step] = x; }
   TW_INLINE void set_across(Index i, Index j, Vec x) const { store(data + i * row_step + j, x); }
   TW_INLINE void set_down(Index i, Index j, Vec x) const { store(data + i + j * column_step, x); }
+};
+
+// Writes bytes. It is given codes, in the bits of floats.
+struct CodeView {
+  Destination matrix;
+
+  TW_INLINE bool runs_across() const { return matrix.column_stride == 1; }
+  TW_INLINE bool runs_down() const { return matrix.row_stride == 1; }
+  TW_INLINE void set(Index i, Index j, float code) const {
+    write_unaligned(matrix.at(i, j), static_cast<std::uint8_t>(float_bits(code)));
+  }
+  TW_INLINE void set_across(Index i, Index j, Vec codes) const {
+    const auto halves = __builtin_bit_cast(HalfBits, truncate(as_bits(codes)));
+    write_unaligned(matrix.at(i, j), __builtin_convertvector(halves, Bytes));
+  }
+  TW_INLINE void set_down(Index i, Index j, Vec codes) const { set_across(i, j, codes); }
 };
 
 struct MaskView {
@@ -119,7 +136,7 @@ void unpack_block(const float* sums, Index step, Index rows, Index columns, cons
 
   alignas(kLineBytes) float finished[kEpilogueSide * kEpilogueSide];
   const Index width = round_up(columns, kLanes);
-  if (!result.addend.data || width != columns) __builtin_memset(finished, 0, 4 * rows * width);
+  if (!result.addend.data || width != columns) clear(finished, rows * width);
   if (result.addend.data) pack<Floats>(result.addend, rows, columns, {finished, width, 1});
   for (Index i = 0; i < rows; ++i) {
     for (Index j = 0; j < columns; j += kLanes) {

@@ -117,6 +117,4 @@ TW_INLINE void queue_inputs(const ConvTask& task, const Correlation& nest, const
   patch.queue(task, nest, {planes, planar ? patch.words : 1}, planar, queue);
 }
 
-TW_INLINE void clear(float* words, Index count) { __builtin_memset(words, 0, 4 * count); }
-
 }  // namespace tw::cpu::TW_ISA

@@ -2,6 +2,7 @@
 #include "cpu/kernels/codes.h"
 #include "cpu/kernels/entry_points.h"
 #include "cpu/kernels/factor.h"
+#include "cpu/kernels/peaks.h"
 
 namespace tw::cpu::TW_ISA {
 namespace {
@@ -30,7 +31,7 @@ class QuantizedTile {
     // Zeros raise no peak, and fill the last byte of E2M1.
     const Index whole = columns_.size() / kLanes * kLanes;
     for (Index i = 0; whole < kQuantizeTile && i < rows_.size(); ++i) {
-      __builtin_memset(row(i) + whole, 0, 4 * (kQuantizeTile - whole));
+      clear(row(i) + whole, kQuantizeTile - whole);
     }
     const Source values = q_.values.from(rows_.begin, columns_.begin).source();
     pack<Floats>(q_.rotates ? rotated(values) : values, rows_.size(), columns_.size(),

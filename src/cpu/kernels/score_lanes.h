@@ -68,13 +68,13 @@ class ScoreLanes {
                       Vec& derivative) const {
     if (const float cap = call_->softcap; cap != 0) {
       const Vec x = scaled * (1 / cap);
-      const TanhFraction<Vec> fraction(x, exp_nonpositive(-2 * magnitude(x)));
+      const TanhFraction<Vec> fraction(x, exp_nonpositive(-2 * absolute(x)));
       const Vec tanh = fraction.numerator / fraction.denominator;
       scaled = cap * tanh;
       derivative *= 1 - tanh * tanh;
     }
     if (call_->alibi_slopes.data)
-      scaled -= load(slope_ + lane) * magnitude(load(query_ + lane) - key.aligned_query);
+      scaled -= load(slope_ + lane) * absolute(load(query_ + lane) - key.aligned_query);
     const Vec added = if_seen(bias ? load(bias) : Vec{}, lane, key);
     return added == -kInfinity ? added : scaled + added;
   }
@@ -111,8 +111,6 @@ class ScoreLanes {
     x = query >= key.first_viewer ? x : -kInfinity;
     return query < key.end_of_viewers ? x : -kInfinity;
   }
-  TW_INLINE static Vec magnitude(Vec x) { return as_floats(as_bits(x) & 0x7fffffffU); }
-
   const AttentionCall* call_;
   Index first_query_;
   alignas(kLineBytes) float query_[MostLanes], slope_[MostLanes];

@@ -80,7 +80,7 @@ void sparse_linear(const SparseTask& task, std::byte* scratch) {
       const Interval rows = all_rows.block(strip, kStripRows);
       const Index width = round_up(rows.size(), kLanes), padded = round_up(terms.size(), 16);
       if (width != rows.size() || padded != terms.size()) {
-        __builtin_memset(buffers.strip, 0, 4 * padded * width);
+        clear(buffers.strip, padded * width);
       }
       pack<Floats>(task.input.from(rows.begin, terms.begin), rows.size(), terms.size(),
                    {buffers.strip, 1, width});

@@ -1,4 +1,4 @@
-// The micro-kernel: a block of sums that lives in registers. Every CPU product runs on it.
+// The micro-kernel of every CPU matrix product: a block of sums that lives in registers.
 #pragma once
 
 #include "cpu/kernels.h"

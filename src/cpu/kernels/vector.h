@@ -62,16 +62,19 @@ TW_INLINE void store(float* to, Vec x) {
   *reinterpret_cast<Unaligned*>(to) = x;
 }
 
-// Stops the compiler from loading x again for each use.
-template <class Vector>
-TW_INLINE Vector in_register(Vector x) {
-#ifdef __AVX512F__
+TW_INLINE void clear(float* words, Index count) { __builtin_memset(words, 0, 4 * count); }
+
+// Stops the compiler from loading x again for each use, or fusing it into the next operation.
+TW_INLINE Vec in_register(Vec x) {
+#ifdef __AVX__
   asm("" : "+v"(x));
-#elif defined(__AVX__)
-  if constexpr (sizeof x <= 32) asm("" : "+v"(x));
+#elif defined(__aarch64__)
+  asm("" : "+w"(x));
 #endif
   return x;
 }
+
+TW_INLINE Vec absolute(Vec x) { return as_floats(as_bits(x) & 0x7fffffffU); }
 
 // Ignores a NaN in `a`.
 TW_INLINE Vec maximum(Vec a, Vec b) { return a > b ? a : b; }
