@@ -31,7 +31,7 @@ class Deviation {
 constexpr Index kEnoughValues = 64;
 
 struct Comparison {
-  Deviation output, second;  // The second result is the LSE, a bias's gradient, or scales.
+  Deviation output, second;  // The second is of another magnitude, such as the LSE or scales.
   bool sampled = false;
 
   double error() const;

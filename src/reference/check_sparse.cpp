@@ -52,7 +52,7 @@ void compare_to(const SparsifyProblem& p, const Buffers& data, double share, Com
   const Values at(p, data);
   // Nothing here is rounded, so any difference is a failure.
   const auto expect = [&](double value, double expected) {
-    result.output.add(value == expected || std::isnan(expected) ? value : INFINITY, expected);
+    result.output.add(value == expected || std::isnan(expected) ? value : NAN, expected);
   };
   for_each_point(p.matrix().sizes, share / 8, result, [&](const Sizes& index) {
     const Index i = index[0], j = index[1];

@@ -23,7 +23,7 @@ TEST_P(Sparse, EveryAlgorithmMatches) {
 
 TEST_P(Sparse, TiesInfinitiesAndNanAreRankedAlike) {
   const auto coarse = [](const Sizes&, float x) {
-    return x > 1.5F ? NAN : x < -1.2F ? -INFINITY : std::round(x);
+    return x > 1.5F ? NAN : std::abs(x) > 1.2F ? x * INFINITY : std::round(x);
   };
   for (const char* algorithm :
        {"largest_values_greedy", "largest_abs_values_greedy", "causal1122"}) {
