@@ -25,7 +25,7 @@ Outcome attempt(const Job& job, const Options& options) {
     Testbed::require_room(job.problem, outcome.selection.gpu);
     const Plan plan(job.problem, options.context);
     outcome.selection = plan.selection();
-    outcome.trial = run_trial(plan, options.repeats);
+    outcome.trial = run_trial(plan, options.repeats, options.context.settings().threads);
     outcome.fault = outcome.trial->fault;
   } catch (const Error& error) {
     outcome.fault = error.what();

@@ -25,7 +25,7 @@ double median_ms(const Testbed& testbed, const Configuration& configuration, dou
 
 }  // namespace
 
-Trial run_trial(const Plan& plan, int repeats) {
+Trial run_trial(const Plan& plan, int repeats, Index threads) {
   const Problem& problem = plan.problem();
   const Configuration& configuration = plan.configuration();
   Trial trial;
@@ -34,7 +34,7 @@ Trial run_trial(const Plan& plan, int repeats) {
   // A result with too few values to average over is repeated on fresh data.
   for (Index round = 0; round < reference::kEnoughValues; ++round) {
     Testbed testbed(problem, plan.selection().gpu,
-                    {.workspace = configuration.workspace, .seed = round});
+                    {.workspace = configuration.workspace, .seed = round, .threads = threads});
     const double first_ms = 1e3 * testbed.run_afresh(configuration);
     exactly_written &= testbed.exactly_written();
     testbed.compare(kReferenceMultiplyAdds, comparison);

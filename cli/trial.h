@@ -14,6 +14,6 @@ struct Trial {
   std::string fault;  // Why the result is wrong; empty if it is right.
 };
 
-Trial run_trial(const Plan& plan, int repeats);
+Trial run_trial(const Plan& plan, int repeats, Index threads);
 
 }  // namespace tw::cli

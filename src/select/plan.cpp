@@ -62,7 +62,7 @@ void Plan::run(Buffers buffers, const Queue& queue) const {
   mirror.copy_back();
 }
 
-void run_forward_pass(const Problem& problem, const Buffers& host) {
+void run_forward_pass(const Problem& problem, const Buffers& host, Index threads) {
   const auto* backward = std::get_if<AttentionProblem>(&problem);
   if (!backward || backward->direction == Direction::kForward) return;
   Context context;
@@ -73,6 +73,7 @@ void run_forward_pass(const Problem& problem, const Buffers& host) {
   context.set("device", "cpu");
   context.set("solver", "auto");
   context.set("disable", "");
+  if (threads > 0) context.set("threads", as_text(threads));
   Buffers buffers{};
   std::copy_n(host.begin(), AttentionProblem::kOutputGradient, buffers.begin());
   const Plan plan(backward->forward_pass(), context);

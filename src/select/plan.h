@@ -29,6 +29,6 @@ class Plan {
 
 // Attention's backward pass reads the output and LSE of its forward pass, so a trial on random data
 // first computes those, on the CPU. For any other problem, this does nothing.
-void run_forward_pass(const Problem& problem, const Buffers& host);
+void run_forward_pass(const Problem& problem, const Buffers& host, Index threads = 0);
 
 }  // namespace tw

@@ -21,14 +21,16 @@ bool searched_widely_enough(const Record& record, const Selection& selection) {
 
 // Null if the record's solver cannot run here. One that lacks the configuration runs its best,
 // unless it may be the present limits that took that configuration away.
-const Configuration* named_by(const Record& record, const Selection& selection) {
+const Configuration* named_by(const Record& record, const Selection& selection,
+                              const Settings& settings) {
   if (!is_current(record) || !searched_widely_enough(record, selection)) return nullptr;
   for (const Candidate& candidate : selection.candidates) {
     const std::vector<Configuration>& allowed = candidate.allowed;
     if (candidate.solver->name != record.solver || allowed.empty()) continue;
     const auto same = std::ranges::find(allowed, record.configuration, &Configuration::name);
     if (same != allowed.end()) return &*same;
-    if (record.limits != selection.limits) return nullptr;
+    if (record.limits != selection.limits || record.workspace > settings.max_workspace)
+      return nullptr;
     return &*std::ranges::min_element(allowed, {}, &Configuration::seconds);
   }
   return nullptr;
@@ -63,7 +65,7 @@ void recall(Selection& selection, const Settings& settings) {
   std::vector<Match> matches;
   const auto look_in = [&](const tuning::Database& database, Basis own_basis) {
     for (Record& record : database.records_near(selection.hardware, line, outline)) {
-      const Configuration* configuration = named_by(record, selection);
+      const Configuration* configuration = named_by(record, selection, settings);
       if (!configuration) continue;
       if (record.problem == line) {
         matches.push_back({std::move(record), configuration, own_basis, 0});

@@ -62,7 +62,8 @@ class Race {
         entrants_(entrants),
         settings_(settings),
         budget_(budget),
-        testbed_(problem, gpu, {.workspace = most_workspace(entrants)}) {}
+        testbed_(problem, gpu,
+                 {.workspace = most_workspace(entrants), .threads = settings.threads}) {}
 
   // The untuned choice's check warms the caches, and shows how long the winner's will take.
   void start() {
@@ -158,7 +159,7 @@ class Race {
     if (kSecondsPerReferenceTerm * reference::least_multiply_adds(problem_) < budget_ / 10) {
       testbed_.compare(kReferenceMultiplyAdds, comparison);
     } else if (untuned_sample_.empty()) {
-      untuned_sample_ = testbed_.sample();
+      if (testbed_.exactly_written()) untuned_sample_ = testbed_.sample();
       untuned_bound_ = bound;
     } else {
       const std::vector<float> sample = testbed_.sample();

@@ -30,7 +30,7 @@ Testbed::Testbed(const Problem& problem, const gpu::Device* gpu, const Setup& se
     : problem_(problem), data_(problem, setup.seed, 0, setup.lengths) {
   if (setup.constant) data_.set_inputs(1);
   check_contents(problem, data_.buffers());
-  run_forward_pass(problem, data_.buffers());
+  run_forward_pass(problem, data_.buffers(), setup.threads);
   if (!gpu) {
     host_workspace_ = std::make_unique_for_overwrite<std::byte[]>(setup.workspace);
     return;

@@ -19,6 +19,7 @@ class Testbed {
     Index skew = 0;  // On a GPU, each tensor starts this many elements after an aligned address.
     reference::Lengths lengths = reference::Lengths::kEven;
     bool constant = false;  // Ones take the place of random inputs.
+    Index threads = 0;      // The setting, for a forward pass that prepares the data.
   };
 
   // Throws an Error unless this share of the free memory holds the tensors.

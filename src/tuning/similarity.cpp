@@ -74,6 +74,8 @@ Outline::Outline(const Problem& problem)
 
 std::optional<double> Outline::distance(const Outline& other) const {
   if (kind != other.kind) return std::nullopt;
+  if (std::max(flops, other.flops) > kMostFlopsRatio * std::min(flops, other.flops))
+    return std::nullopt;
   double sum = 0;
   for (size_t i = 0; i < sizes.size(); ++i) {
     const auto [less, more] = std::minmax(sizes[i], other.sizes[i]);

@@ -93,6 +93,12 @@ def test_a_record_counts_only_where_its_solver_may_run(user):
     assert basis(user, "explain", LAYER, "--cpu_isa=baseline") == "estimate"
 
 
+@pytest.mark.parametrize(("workspace", "expected"), [(0, "record"), (2**30, "estimate")])
+def test_nothing_stands_in_for_a_winner_that_needs_too_much_workspace(user, workspace, expected):
+    user.plant(LAYER, "cpu_fft", configuration="not_offered", workspace=workspace)
+    assert basis(user, "explain", LAYER) == expected
+
+
 def test_a_narrowed_search_does_not_bind_a_free_choice(user):
     user("tune", LAYER, "--solver=fft")
     assert basis(user, "explain", LAYER, "--solver=fft") == "record"
