@@ -65,9 +65,12 @@ TW_INLINE void store(float* to, Vec x) {
 TW_INLINE void clear(float* words, Index count) { __builtin_memset(words, 0, 4 * count); }
 
 // Stops the compiler from loading x again for each use, or fusing it into the next operation.
-TW_INLINE Vec in_register(Vec x) {
-#ifdef __AVX__
+template <class Vector>
+TW_INLINE Vector in_register(Vector x) {
+#ifdef __AVX512F__
   asm("" : "+v"(x));
+#elif defined(__AVX__)
+  if constexpr (sizeof x <= 32) asm("" : "+v"(x));  // The tests also emulate wider vectors.
 #elif defined(__aarch64__)
   asm("" : "+w"(x));
 #endif
