@@ -6,6 +6,7 @@
 #include "cpu/instruction_sets.h"
 #include "doctor/environment.h"
 #include "doctor/probes.h"
+#include "select/find.h"
 #include "ui/tabs.h"
 
 namespace tw::cli {
@@ -48,9 +49,7 @@ std::string why_inert(std::string_view name, const Context& context) {
   }
   const bool fast = s.find_mode == FindMode::kFast;
   const bool hybrid = s.find_mode == FindMode::kHybrid || s.find_mode == FindMode::kDynamicHybrid;
-  const Layer mode_from = context.origins("find_mode")[0].layer;
-  const bool follows_benchmark =
-      fast && (mode_from == Layer::kDefault || mode_from == Layer::kAlias);
+  const bool follows_benchmark = leaves_mode_to_benchmark(context);
   if (is("benchmark") && !follows_benchmark) return "find_mode is set";
   if (is("guess") && !fast) return "find_mode is not fast";
   if (is("force_guess") && !hybrid && !(follows_benchmark && s.benchmark.value_or(false))) {

@@ -146,9 +146,7 @@ void AttentionProblem::validate_gradients() {
     if (!gradient && required) throw invalid(what, ": the backward pass needs it");
     if (!gradient) return;
     if (!of) throw invalid(what, ": is the gradient of a tensor that the problem lacks");
-    if (gradient->sizes != of->sizes) {
-      throw invalid(what, ": shape is ", gradient->sizes, ", but must be ", of->sizes);
-    }
+    require_sizes(*gradient, of->sizes, what);
     require_dtype(*gradient, of->dtype, what);
     normalize(*gradient, what);
     if (written) require_no_overlap(*gradient, what);

@@ -77,9 +77,36 @@ void FieldWriter::strides(std::string_view name, const Tensor& tensor, const Ten
   if (!tensor.same_layout(implied)) add(concat(name, "_strides"), tensor.strides);
 }
 
+void FieldWriter::strides(std::string_view name, const Tensor& tensor) {
+  strides(name, tensor, Tensor::contiguous(tensor.dtype, tensor.sizes));
+}
+
 std::string FieldWriter::finish(Direction direction) {
   if (direction != Direction::kForward) add("direction", name(direction));
   return std::move(line_);
+}
+
+Tensor read_tensor(FieldReader& fields, std::string_view name, DType dtype, const Sizes& sizes) {
+  return fields.strided(name, Tensor::contiguous(dtype, sizes, name));
+}
+
+std::optional<Tensor> read_optional(FieldReader& fields, std::string_view name, DType usual,
+                                    const Sizes& sizes) {
+  const auto type = fields.find(name);
+  if (!type) return std::nullopt;
+  return read_tensor(fields, name, *type == "on" ? usual : parse_dtype(*type, name), sizes);
+}
+
+void write_optional(FieldWriter& line, std::string_view name, const std::optional<Tensor>& tensor) {
+  if (tensor) line.add(name, tw::name(tensor->dtype));
+}
+
+void write_strides(FieldWriter& line, const Operands& operands) {
+  for (const Operand& operand : operands) {
+    if (const Tensor* tensor = operand.tensor) {
+      line.strides(operand.name, *tensor);
+    }
+  }
 }
 
 }  // namespace tw

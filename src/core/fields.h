@@ -48,10 +48,19 @@ class FieldWriter {
   void flag(std::string_view key, bool on);
   // Writes the strides only if they differ from those that the rest of the line implies.
   void strides(std::string_view name, const Tensor& tensor, const Tensor& implied);
+  void strides(std::string_view name, const Tensor& tensor);  // A contiguous one is implied.
   std::string finish(Direction direction);
 
  private:
   std::string line_;
 };
+
+// A contiguous tensor, unless the line gives its strides.
+Tensor read_tensor(FieldReader& fields, std::string_view name, DType dtype, const Sizes& sizes);
+// The same if the line has the field `name`, whose value is a type, or `on` for the usual one.
+std::optional<Tensor> read_optional(FieldReader& fields, std::string_view name, DType usual,
+                                    const Sizes& sizes);
+void write_optional(FieldWriter& line, std::string_view name, const std::optional<Tensor>& tensor);
+void write_strides(FieldWriter& line, const Operands& operands);
 
 }  // namespace tw

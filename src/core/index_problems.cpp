@@ -69,9 +69,7 @@ IndexingProblem::Shapes IndexingProblem::take_parts(const Parts& parts) {
   const bool has_lines = has(parts.table) && (*this)[parts.table].rank() == 3;
   const Tensor& table = leader(parts.table, has_lines ? 3 : 2, kAxes);
   const Tensor& index = leader(kIndex, 1, "a vector");
-  if (!is_integer(index.dtype)) {
-    throw invalid("index: dtype is ", name(index.dtype), ", but must be i32 or i64");
-  }
+  require_integer(index, "index");
   return {table.dtype, index.dtype, table.sizes, with_rows(table.sizes, index.sizes[0])};
 }
 

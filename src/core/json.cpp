@@ -5,11 +5,10 @@
 namespace tw {
 
 Json::Json(std::string_view text) : text_("\"") {
-  constexpr std::string_view kHex = "0123456789abcdef";
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
     if (byte < 0x20) {
-      text_ += {'\\', 'u', '0', '0', kHex[byte >> 4], kHex[byte & 15]};
+      text_ += "\\u00" + hex_byte(byte);
       continue;
     }
     if (c == '"' || c == '\\') text_ += '\\';

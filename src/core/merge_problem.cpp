@@ -53,9 +53,7 @@ void MergeProblem::validate() {
     if (forward != (slot == kOutput || slot == kLse)) {
       if (tensor) throw invalid(operand.name, ": the ", name(direction), " pass does not take it");
     } else if (tensor) {
-      if (tensor->sizes != sizes) {
-        throw invalid(operand.name, ": shape is ", tensor->sizes, ", but must be ", sizes);
-      }
+      require_sizes(*tensor, sizes, operand.name);
       normalize_floats(tensor, operand.name);
       if (type) require_dtype(*tensor, *type, operand.name);
       if (operand.is_output) require_no_overlap(*tensor, operand.name);

@@ -4,7 +4,6 @@
 
 #include "core/error.h"
 #include "core/fields.h"
-#include "core/sequence_tensors.h"
 
 namespace tw {
 namespace {
@@ -29,10 +28,6 @@ void normalize_values(Tensor& values, std::string_view what) {
 void require_narrow(const Tensor& codes, std::string_view what) {
   if (is_narrow(codes.dtype)) return;
   throw invalid(what, ": dtype is ", name(codes.dtype), ", but must be an FP8 type or e2m1");
-}
-
-void write_layout(FieldWriter& line, std::string_view name, const Tensor& tensor) {
-  line.strides(name, tensor, Tensor::contiguous(tensor.dtype, tensor.sizes));
 }
 
 Quantizer pair_up(Index rows, Index columns, const Destination& values,
@@ -175,10 +170,10 @@ std::string QuantizeProblem::text() const {
   line.flag("power_of_two", power_of_two);
   line.flag("stochastic", stochastic);
   line.flag("hadamard", hadamard);
-  write_layout(line, "input", input);
-  write_layout(line, "output", output);
-  if (transposed) write_layout(line, "transposed", *transposed);
-  if (own_scale) write_layout(line, "scale_transposed", *own_scale);
+  line.strides("input", input);
+  line.strides("output", output);
+  if (transposed) line.strides("transposed", *transposed);
+  if (own_scale) line.strides("scale_transposed", *own_scale);
   return line.finish(direction);
 }
 
@@ -224,8 +219,8 @@ std::string DequantizeProblem::text() const {
   line.add("shape", output.sizes);
   line.add("output", name(output.dtype));
   scaling.write(line, "");
-  write_layout(line, "input", input);
-  write_layout(line, "output", output);
+  line.strides("input", input);
+  line.strides("output", output);
   return line.finish(direction);
 }
 

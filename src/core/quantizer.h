@@ -9,11 +9,6 @@ namespace tw {
 constexpr Index kQuantizeTile = 128;  // A task takes a square of this side.
 constexpr int kHadamardPoints = 16;
 
-// A task finds the scales of such blocks by itself. Others need a pass of their own.
-TW_INLINE constexpr bool block_fits_tile(Index rows, Index columns) {
-  return kQuantizeTile % rows == 0 && kQuantizeTile % columns == 0 && columns >= kHadamardPoints;
-}
-
 // Flips some signs, and applies the orthonormal Hadamard matrix. That spreads an outlier over all
 // the values, and cancels in a product of two operands that have both been through it.
 template <class Floats>

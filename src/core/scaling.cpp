@@ -2,7 +2,6 @@
 
 #include "core/error.h"
 #include "core/fields.h"
-#include "core/sequence_tensors.h"
 
 namespace tw {
 
@@ -24,7 +23,7 @@ void Scaling::write(FieldWriter& line, std::string_view suffix) const {
   const std::string name = concat("scale", suffix);
   write_optional(line, name, scale);
   if (block != Sizes{0, 0}) line.add(concat("block", suffix), block);
-  if (scale) line.strides(name, *scale, Tensor::contiguous(scale->dtype, scale->sizes));
+  if (scale) line.strides(name, *scale);
   line.flag(concat("tensor_", name), tensor_scale.has_value());
 }
 

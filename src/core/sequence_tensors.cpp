@@ -56,9 +56,7 @@ void normalize_cache_scale(std::optional<Tensor>& scale, const Tensor& cache,
 
 void normalize_integers(std::optional<Tensor>& tensor, const Sizes& sizes, std::string_view what) {
   if (!tensor) return;
-  if (!is_integer(tensor->dtype)) {
-    throw invalid(what, ": dtype is ", name(tensor->dtype), ", but must be i32 or i64");
-  }
+  require_integer(*tensor, what);
   require_rank(*tensor, std::ssize(sizes), what,
                sizes.size() == 1 ? "along the sequences" : "[sequences, pages of each]");
   if (sizes[0] >= 0 && tensor->sizes[0] != sizes[0]) {
@@ -117,17 +115,6 @@ void check_pages(const Sequences& sequences, Index sequence, const Interval& key
   }
 }
 
-Tensor read_tensor(FieldReader& fields, std::string_view name, DType dtype, const Sizes& sizes) {
-  return fields.strided(name, Tensor::contiguous(dtype, sizes, name));
-}
-
-std::optional<Tensor> read_optional(FieldReader& fields, std::string_view name, DType usual,
-                                    const Sizes& sizes) {
-  const auto type = fields.find(name);
-  if (!type) return std::nullopt;
-  return read_tensor(fields, name, *type == "on" ? usual : parse_dtype(*type, name), sizes);
-}
-
 Tensor read_integers(FieldReader& fields, std::string_view name, const Sizes& sizes) {
   const auto given = read_optional(fields, name, DType::kI32, sizes);
   return given ? *given : read_tensor(fields, name, DType::kI32, sizes);
@@ -140,18 +127,6 @@ Tensor read_offsets(FieldReader& fields, std::string_view name, Index sequences)
 
 void write_integers(FieldWriter& line, std::string_view name, const std::optional<Tensor>& tensor) {
   if (tensor && tensor->dtype != DType::kI32) write_optional(line, name, tensor);
-}
-
-void write_optional(FieldWriter& line, std::string_view name, const std::optional<Tensor>& tensor) {
-  if (tensor) line.add(name, tw::name(tensor->dtype));
-}
-
-void write_strides(FieldWriter& line, const Operands& operands) {
-  for (const Operand& operand : operands) {
-    if (const Tensor* tensor = operand.tensor) {
-      line.strides(operand.name, *tensor, Tensor::contiguous(tensor->dtype, tensor->sizes));
-    }
-  }
 }
 
 }  // namespace tw

@@ -40,16 +40,9 @@ void check_offsets(const Heads& offsets, Index sequences, Index rows, Index long
 void check_length(const Sequences& sequences, Index sequence, Index added, Index room);
 void check_pages(const Sequences& sequences, Index sequence, const Interval& keys);
 
-// A contiguous tensor, unless the line gives its strides.
-Tensor read_tensor(FieldReader& fields, std::string_view name, DType dtype, const Sizes& sizes);
-// The same if the line has the field `name`, whose value is a type, or `on` for the usual one.
-std::optional<Tensor> read_optional(FieldReader& fields, std::string_view name, DType usual,
-                                    const Sizes& sizes);
 // The type is i32, unless the field `name` gives another.
 Tensor read_integers(FieldReader& fields, std::string_view name, const Sizes& sizes);
 Tensor read_offsets(FieldReader& fields, std::string_view name, Index sequences);
 void write_integers(FieldWriter& line, std::string_view name, const std::optional<Tensor>& tensor);
-void write_optional(FieldWriter& line, std::string_view name, const std::optional<Tensor>& tensor);
-void write_strides(FieldWriter& line, const Operands& operands);
 
 }  // namespace tw

@@ -130,6 +130,17 @@ void require_rank(const Tensor& tensor, Index rank, std::string_view what, std::
   }
 }
 
+void require_sizes(const Tensor& tensor, const Sizes& sizes, std::string_view what) {
+  if (tensor.sizes != sizes)
+    throw invalid(what, ": shape is ", tensor.sizes, ", but must be ", sizes);
+}
+
+void require_integer(const Tensor& tensor, std::string_view what) {
+  if (!is_integer(tensor.dtype)) {
+    throw invalid(what, ": dtype is ", name(tensor.dtype), ", but must be i32 or i64");
+  }
+}
+
 void require_dtype(const Tensor& tensor, DType dtype, std::string_view what) {
   if (tensor.dtype != dtype) {
     throw invalid(what, ": dtype is ", name(tensor.dtype), ", but must be ", name(dtype));

@@ -49,6 +49,8 @@ void normalize_output(Tensor& tensor, const Sizes& sizes, std::string_view what)
 
 void require_no_overlap(const Tensor& tensor, std::string_view what);
 void require_rank(const Tensor& tensor, Index rank, std::string_view what, std::string_view axes);
+void require_sizes(const Tensor& tensor, const Sizes& sizes, std::string_view what);
+void require_integer(const Tensor& tensor, std::string_view what);
 void require_dtype(const Tensor& tensor, DType dtype, std::string_view what);
 void require_float(const Tensor& tensor, std::string_view what);
 

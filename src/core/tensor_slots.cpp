@@ -4,7 +4,6 @@
 
 #include "core/error.h"
 #include "core/fields.h"
-#include "core/sequence_tensors.h"
 
 namespace tw {
 
@@ -36,9 +35,7 @@ void TensorSlots::check(Roles roles) {
       continue;
     }
     if (need == kAbsent) throw invalid(what, ": the ", name(direction), " pass does not take it");
-    if (tensor->sizes != sizes) {
-      throw invalid(what, ": shape is ", tensor->sizes, ", but must be ", sizes);
-    }
+    require_sizes(*tensor, sizes, what);
     normalize(*tensor, what);
     require_dtype(*tensor, dtype, what);
     if (use != kRead) require_no_overlap(*tensor, what);

@@ -70,16 +70,20 @@ std::vector<std::string_view> words(std::string_view text) {
   return found;
 }
 
+std::string hex_byte(unsigned char byte) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  return {kDigits[byte >> 4], kDigits[byte & 15]};
+}
+
 std::string quote(std::string_view text) {
   constexpr size_t kLongest = 80;
-  constexpr std::string_view kHex = "0123456789abcdef";
   std::string result = "'";
   for (const char c : text.substr(0, kLongest)) {
     const auto byte = static_cast<unsigned char>(c);
     if (byte >= 0x20 && byte < 0x7f) {
       result += c;
     } else {
-      result += {'\\', 'x', kHex[byte >> 4], kHex[byte & 15]};
+      result += "\\x" + hex_byte(byte);
     }
   }
   return result + (text.size() > kLongest ? "...'" : "'");

@@ -45,8 +45,9 @@ std::vector<std::string_view> words(std::string_view text);
 std::string quote(std::string_view text);
 // A file name with its control characters replaced, so that it cannot steer the terminal.
 std::string printable(std::string_view text);
-std::string rounded(double number);      // To two significant digits.
-std::string format_bytes(double bytes);  // "1.50 GiB"
+std::string hex_byte(unsigned char byte);  // "0a"
+std::string rounded(double number);        // To two significant digits.
+std::string format_bytes(double bytes);    // "1.50 GiB"
 
 std::optional<bool> find_switch(std::string_view text);  // Nothing if it is neither on nor off.
 

@@ -35,13 +35,12 @@ std::string plain_number(std::string_view word) {
 }  // namespace
 
 std::string toml_string(std::string_view text) {
-  constexpr std::string_view kHex = "0123456789abcdef";
   std::string quoted = "\"";
   for (const char c : text) {
     if (const size_t escape = kEscaped.find(c); escape != kNowhere) {
       quoted += {'\\', kEscapeLetters[escape]};
     } else if (static_cast<unsigned char>(c) < 0x20 || c == 0x7f) {
-      quoted += {'\\', 'u', '0', '0', kHex[c >> 4], kHex[c & 15]};
+      quoted += "\\u00" + hex_byte(c);
     } else {
       quoted += c;
     }

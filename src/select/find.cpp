@@ -14,12 +14,8 @@ constexpr double kBenchmarkSeconds = 1;
 // These two are MIOpen's.
 constexpr double kSecondsPerSolver = 1, kSystemRecordTolerance = 1.15;
 
-// Launchers export MIOPEN_FIND_MODE=fast as a matter of course, so that does not count as a choice.
 bool follows_benchmark(const Context& context) {
-  const Settings& settings = context.settings();
-  if (!settings.benchmark.value_or(false) || settings.find_mode != FindMode::kFast) return false;
-  const Layer layer = context.origins("find_mode")[0].layer;
-  return layer == Layer::kDefault || layer == Layer::kAlias;
+  return context.settings().benchmark.value_or(false) && leaves_mode_to_benchmark(context);
 }
 
 // Whether the settings ask for a search whatever the database holds.
@@ -87,6 +83,13 @@ void search_if_asked(Selection& selection, const Context& context, bool capturin
 }
 
 }  // namespace
+
+// Launchers export MIOPEN_FIND_MODE=fast as a matter of course, so that does not count as a choice.
+bool leaves_mode_to_benchmark(const Context& context) {
+  if (context.settings().find_mode != FindMode::kFast) return false;
+  const Layer layer = context.origins("find_mode")[0].layer;
+  return layer == Layer::kDefault || layer == Layer::kAlias;
+}
 
 Selection find_solver(const Problem& problem, const Context& context, Location tensors) {
   const Settings& settings = context.settings();

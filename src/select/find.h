@@ -5,6 +5,9 @@
 
 namespace tw {
 
+// Whether nobody has chosen a find mode, so that `benchmark` decides.
+bool leaves_mode_to_benchmark(const Context& context);
+
 // Runs nothing while the context's stream is being captured, and then marks the choice provisional
 // if it would have.
 Selection find_solver(const Problem& problem, const Context& context, Location tensors = {});

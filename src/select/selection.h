@@ -39,7 +39,7 @@ struct Selection {
   Basis basis = Basis::kEstimate;
   std::optional<tuning::Record> tuned{};  // The record that the basis speaks of.
   bool near_tuned = false;                // Whether a similar problem has a record.
-  bool provisional = false;               // Whether a search or a self-check had to wait.
+  bool provisional = false;               // Whether a capture put off a search or a check.
 
   const Candidate* winner() const;
   // Makes the winner this one of a candidate's allowed configurations.

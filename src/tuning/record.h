@@ -21,7 +21,7 @@ struct Record {
   std::string device, family, precision;
   Index workspace = 0;
   double ms = 0, untuned_ms = 0;
-  double cut_short_at = 0;  // The seconds that ran out. Zero if the search finished.
+  double cut_short_at = 0;  // The seconds after which the search ended early, or zero.
   Index written = 0;
   std::string kind;  // These two follow from the problem, and index similar ones.
   double flops = 0;

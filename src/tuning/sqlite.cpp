@@ -53,12 +53,11 @@ const Library& library() {
 }
 
 std::string uri(const Path& path) {
-  constexpr std::string_view kHex = "0123456789abcdef";
   std::error_code ignored;
   const std::string absolute = std::filesystem::absolute(path, ignored).generic_string();
   std::string text = absolute.starts_with('/') ? "file://" : "file:///";  // Or a drive's letter.
   for (const unsigned char c : absolute) {
-    text += c == '/' ? std::string{'/'} : std::string{'%', kHex[c >> 4], kHex[c & 15]};
+    text += c == '/' ? "/" : "%" + hex_byte(c);
   }
   return text;
 }
