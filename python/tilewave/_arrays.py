@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from numbers import Real
@@ -261,3 +262,7 @@ def new_array(like: Any, sizes: Sequence[int], order: Sequence[int] | None = Non
     """Of `like`'s kind, type and device, allocated as an operation's outputs are."""
     kind = kind_of(like, "like")
     return kind.allocator(Layout.dense(kind.layout(like, "like").dtype, sizes, order), like)(like)
+
+
+def as_rows(array: Any) -> Any:
+    return array if array.ndim == 2 else array.reshape(math.prod(array.shape[:-1]), array.shape[-1])

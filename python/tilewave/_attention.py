@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from . import _attention_problem as passes
 from . import _merge_problem as merge_passes
+from ._arguments import parse_seed, real, whole
 from ._arrays import Array, as_scale, kind_of
 from ._attention_problem import ALIGNMENTS, Options
 from ._layout import Sizes
 from ._modes import autocast, is_traced
-
-
-def real(value: Any, name: str) -> float:
-    if not isinstance(value, (int, float)) and not hasattr(value, "__float__"):
-        raise TypeError(f"{name}: {value!r} is not a number")
-    return float(value)
-
-
-def whole(value: Any, name: str) -> int:
-    if type(value) is int:  # torch.compile would compile again for each value that index() saw.
-        return value
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name}: {value!r} is not a whole number") from None
 
 
 def _window(window: Any) -> tuple[Sizes | None, Sizes | None]:
@@ -37,14 +22,6 @@ def _window(window: Any) -> tuple[Sizes | None, Sizes | None]:
     if any(side and side[0] < 0 for side in (left, right)):
         raise ValueError(f"window: {window!r} has a negative side; None leaves a side unbounded")
     return left, right
-
-
-def parse_seed(seed: Any) -> int | None:
-    if seed is None:
-        return None
-    if not -(2**63) <= (value := whole(seed, "seed")) < 2**64:
-        raise ValueError(f"seed: {value} does not fit in 64 bits")
-    return (value + 2**63) % 2**64 - 2**63
 
 
 def attend(

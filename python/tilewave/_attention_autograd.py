@@ -10,11 +10,11 @@ from torch.autograd.function import once_differentiable
 from . import _attention_problem as passes
 from . import _merge_problem as merge_passes
 from ._layout import Sizes
-from ._state import resumed, state
+from ._state import resumed, snapshot
 
 
 def _remember(ctx: Any, *tensors: Any) -> None:
-    ctx.settings, ctx.traces = state.settings, state.traces
+    ctx.state = snapshot()
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*tensors)
 
@@ -44,7 +44,7 @@ class _Attention(torch.autograd.Function):
             arrays["lse_gradient"] = of_lse
         needs = dict(zip(ctx.names, ctx.needs_input_grad[3:], strict=True))
         wanted = ("q", "k", "v", *(name for name in ctx.names[3:] if needs[name]))
-        with resumed(ctx.settings, ctx.traces):
+        with resumed(ctx.state):
             found = dict(zip(wanted, passes.backward(arrays, ctx.options, wanted), strict=True))
         return None, None, None, *(found[name] if needs[name] else None for name in ctx.names)
 
@@ -61,7 +61,7 @@ class _Merge(torch.autograd.Function):
         outs, lses = ctx.saved_tensors
         if of_output is None:
             of_output = outs.new_zeros(()).expand(outs.shape[1:])
-        with resumed(ctx.settings, ctx.traces):
+        with resumed(ctx.state):
             return tuple(merge_passes.backward(outs, lses, of_output, of_lse))
 
 

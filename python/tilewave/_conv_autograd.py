@@ -15,7 +15,7 @@ import torch
 from . import _conv_problem as directions
 from ._arrays import kind_of, needs_gradient
 from ._layout import Layout
-from ._state import Settings, Traces, resumed, state
+from ._state import Snapshot, resumed, snapshot
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,7 @@ class _Layer:
     geometry: directions.Geometry
     input: Layout
     weight: Layout
-    settings: Settings
-    traces: Traces
+    state: Snapshot
 
 
 def _save_factors(ctx: Any, layer: _Layer, first: Any, second: Any, *more: Any) -> None:
@@ -42,7 +41,7 @@ class _Forward(torch.autograd.Function):
     def forward(
         ctx: Any, input: Any, weight: Any, bias: Any, residual: Any, layer: _Layer, relu: bool
     ) -> Any:
-        with resumed(layer.settings, layer.traces):
+        with resumed(layer.state):
             output = directions.forward(
                 (input, weight, bias, residual), layer.geometry, "relu" if relu else None
             )
@@ -73,7 +72,7 @@ class _DataGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gradient: Any, weight: Any, layer: _Layer) -> Any:
         _save_factors(ctx, layer, gradient, weight)
-        with resumed(layer.settings, layer.traces):
+        with resumed(layer.state):
             return directions.data_gradient(gradient, weight, layer.input, layer.geometry)
 
     @staticmethod
@@ -95,7 +94,7 @@ class _WeightGradient(torch.autograd.Function):
         ctx.layer, ctx.shape = layer, gradient.shape
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(gradient, input)
-        with resumed(layer.settings, layer.traces):
+        with resumed(layer.state):
             results = directions.weight_gradient(
                 gradient, input, layer.weight, with_bias, layer.geometry
             )
@@ -130,5 +129,5 @@ def convolve(
         layouts = [
             kind.layout(kind.accept(a, n), n) for a, n in ((input, "input"), (weight, "weight"))
         ]
-    layer = _Layer(geometry, layouts[0], layouts[1], state.settings, state.traces)
+    layer = _Layer(geometry, layouts[0], layouts[1], snapshot())
     return _Forward.apply(*arrays, layer, activation == "relu")

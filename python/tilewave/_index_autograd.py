@@ -9,7 +9,7 @@ import torch
 from torch.autograd.function import once_differentiable
 
 from . import _index_problem as passes
-from ._state import resumed, state
+from ._state import resumed, snapshot
 
 
 def remember_add(ctx: Any, index: Any, source: Any, scaling: Any, alpha: float) -> None:
@@ -32,14 +32,14 @@ class _Add(torch.autograd.Function):
     def forward(ctx: Any, input: Any, *more: Any) -> Any:
         passes.add(input, *more)
         ctx.mark_dirty(input)
-        ctx.settings, ctx.traces = state.settings, state.traces
+        ctx.state = snapshot()
         remember_add(ctx, *more)
         return input
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
-        with resumed(ctx.settings, ctx.traces):
+        with resumed(ctx.state):
             return differentiate_add(ctx, gradient, passes.add_backward)
 
 
@@ -73,13 +73,13 @@ class SelectCat(torch.autograd.Function):
     def forward(ctx: Any, *arrays: Any) -> Any:
         sources, indices = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
         output = passes.select_cat(sources, indices)
-        ctx.settings, ctx.traces = state.settings, state.traces
+        ctx.state = snapshot()
         remember_select(ctx, sources, indices)
         return output
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
-        with resumed(ctx.settings, ctx.traces):
+        with resumed(ctx.state):
             found = differentiate_select(ctx, gradient, passes.select_backward)
         return *found, *[None] * len(found)

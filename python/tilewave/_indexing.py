@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import _index_problem as passes
+from ._arguments import real
 from ._arrays import Array, kind_of
-from ._attention import real
 from ._modes import is_traced
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ._matmul_problem import product
-from ._state import resumed, state
+from ._state import resumed, snapshot
 
 
 def remember(ctx: Any, left: Any, right: Any, bias: Any, role: str) -> None:
@@ -51,11 +51,11 @@ class Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Any, right: Any, bias: Any, role: str) -> Any:
         output = product(left, right, bias, role)
-        ctx.settings, ctx.traces = state.settings, state.traces
+        ctx.state = snapshot()
         remember(ctx, left, right, bias, role)
         return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
-        with resumed(ctx.settings, ctx.traces):
+        with resumed(ctx.state):
             return differentiate(ctx, gradient, Product.apply)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ._attention import whole
+from ._arguments import whole
 from ._layout import E2M1, E4M3, E8M0, FLOATS, FP8, NARROW, Layout, require_dtype
 
 # Its rows and columns, where 0 is all of them.

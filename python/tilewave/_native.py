@@ -238,11 +238,11 @@ ATTENTION = Operation(
     accumulate=c_int32,
     **_CACHE_SCALES,
 )
+_PASS: dict[str, Any] = {"direction": c_int32, "reserved": c_int32}
 MERGE_ATTENTION = Operation(
     "merge_attention",
     ("outs", "lses", "output", "lse", *_GRADIENTS[:2], "outs_gradient", "lses_gradient"),
-    direction=c_int32,
-    reserved=c_int32,
+    **_PASS,
 )
 APPEND_KV = Operation(
     "append_kv",
@@ -256,7 +256,6 @@ APPEND_KV = Operation(
     **_CACHE_SCALES,
 )
 
-_PASS: dict[str, Any] = {"direction": c_int32, "reserved": c_int32}
 _SWIGLU_INPUTS = ("input", "w1", "b1", "w2", "b2", "w3", "b3")
 SWIGLU = Operation(
     "swiglu",

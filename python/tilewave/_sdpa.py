@@ -8,8 +8,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ._arguments import real
 from ._arrays import Array, kind_of
-from ._attention import attend, real
+from ._attention import attend
 from ._attention_problem import ALIGNMENTS, Options
 from ._dispatch import Problem, dispatch
 from ._layout import FLOATS, ITEM_BYTES, Layout, Sizes, require_dtype, require_one_float_type

@@ -16,6 +16,7 @@ from ._os import openmp_library
 Settings = tuple[tuple[str, str], ...]
 Record = dict[str, Any]
 Traces = tuple[list[Record], ...]
+Snapshot = tuple[Settings, Traces]
 
 
 class _ThreadState(threading.local):
@@ -45,12 +46,16 @@ def current_context(switches: tuple[str, ...] = ()) -> Context:
     return _context(state.settings, switches, get_threads() if get_threads else 0)
 
 
+def snapshot() -> Snapshot:
+    return state.settings, state.traces
+
+
 @contextmanager
-def resumed(settings: Settings, traces: Traces) -> Iterator[None]:
+def resumed(saved: Snapshot) -> Iterator[None]:
     """For a backward pass, which may run on another thread: its forward pass's settings, and the
     traces that are open here or were open there."""
-    outer = state.settings, state.traces
-    state.settings = settings
+    outer = snapshot()
+    state.settings, traces = saved
     state.traces = tuple({id(calls): calls for calls in (*traces, *state.traces)}.values())
     try:
         yield

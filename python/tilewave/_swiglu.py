@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from . import _swiglu_problem as passes
-from ._arrays import Array, kind_of
+from ._arrays import Array, as_rows, kind_of
 from ._modes import autocast, is_traced
 
 
@@ -39,7 +38,7 @@ def swiglu(
     kind = None if traced else kind_of(given, "x")
     if given.ndim == 0:
         raise ValueError("x: is a scalar, but needs an axis")
-    rows = given if given.ndim == 2 else given.reshape(math.prod(given.shape[:-1]), given.shape[-1])
+    rows = as_rows(given)
     w1, w2 = _laid_out_alike(w1, w2)
     arrays = (rows, w1, b1, w2, b2, w3, b3)
     if kind is None:

@@ -9,7 +9,7 @@ import torch
 from torch.autograd.function import once_differentiable
 
 from . import _swiglu_problem as passes
-from ._state import resumed, state
+from ._state import resumed, snapshot
 from ._swiglu import swiglu
 
 
@@ -28,14 +28,14 @@ class Swiglu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arrays: Any) -> Any:
         output, *pre = passes.forward(arrays, keeps=True)
-        ctx.settings, ctx.traces = state.settings, state.traces
+        ctx.state = snapshot()
         remember(ctx, arrays, pre)
         return output
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
-        with resumed(ctx.settings, ctx.traces):
+        with resumed(ctx.state):
             return differentiate(ctx, gradient, passes.backward)
 
 

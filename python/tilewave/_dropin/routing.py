@@ -15,7 +15,7 @@ import torch
 from .._arrays import kind_of, needs_gradient
 from .._layout import Layout
 from .._native import MATMUL, Context, Plan
-from .._state import current_context, resumed, state
+from .._state import current_context, resumed, snapshot, state
 from . import tally, verdicts
 
 _SERVED_TYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -55,7 +55,7 @@ def carry(output: Any) -> Any:
     """Leaves this thread's state on the autograd node, whose backward pass may run on another."""
     has_state = state.settings or state.traces or _thread.is_aside
     if has_state and (node := getattr(output, "grad_fn", None)) is not None:
-        node.metadata[_CARRIED] = state.settings, state.traces, _thread.is_aside
+        node.metadata[_CARRIED] = snapshot(), _thread.is_aside
     return output
 
 
@@ -131,8 +131,8 @@ def serve(route: Route, args: Any, kwargs: Any) -> Any:
     carried = None if node is None else node.metadata.get(_CARRIED)
     if carried is None:
         return _serve(route, args, kwargs)
-    settings, traces, is_aside = carried
+    saved, is_aside = carried
     # A checkpoint's forward pass runs again inside some node, and must take the same route again.
     is_aside = _thread.is_aside or (is_aside and route.name.endswith("backward"))
-    with resumed(settings, traces), aside(is_aside):
+    with resumed(saved), aside(is_aside):
         return _serve(route, args, kwargs)

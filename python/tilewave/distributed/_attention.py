@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from .. import _attention_problem as passes
+from .._arguments import parse_seed
 from .._arrays import kind_of
-from .._attention import parse_options, parse_seed
+from .._attention import parse_options
 from .._modes import autocast
 from .._state import untraced
 from ._attention_autograd import Arrays, Ring, RingAttention

@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 
 from .. import _attention_problem as passes
 from .._arrays import new_array
-from .._state import resumed, state
+from .._state import resumed, snapshot
 from ._blocks import Block
 from ._ranks import Ranks, Transfer
 from ._ring import Spans, Step, buffers, circulate, views
@@ -197,7 +197,7 @@ class RingAttention(torch.autograd.Function):
             for step in ring.steps:
                 visit(step, next(arriving), heads, total)
             output[:, :, heads] = total
-        ctx.ring, ctx.settings, ctx.traces = ring, state.settings, state.traces
+        ctx.ring, ctx.state = ring, snapshot()
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(q, k, v, bias, sinks, output, lse)
         return output, lse
@@ -209,7 +209,7 @@ class RingAttention(torch.autograd.Function):
         if of_output is None:
             of_output = saved[5].new_zeros(()).expand_as(saved[5])
         backward = _Backward(ctx.ring, saved, of_output, of_lse, ctx.needs_input_grad[3])
-        with resumed(ctx.settings, ctx.traces):
+        with resumed(ctx.state):
             backward.run()
             of_sinks = backward.of_sinks() if ctx.needs_input_grad[4] else None
         return *backward.of_qkv, backward.of_bias, of_sinks, None

@@ -15,7 +15,7 @@ from torch.autograd.function import once_differentiable
 from .. import _conv_problem as directions
 from .._arrays import layout_of
 from .._layout import Sizes
-from .._state import resumed, state
+from .._state import resumed, snapshot
 from ._grid import Box, part
 from ._halos import Halos, Route, new_block
 from ._ranks import Ranks
@@ -77,7 +77,7 @@ class ShardedConv(torch.autograd.Function):
         output = new_block(input, layer.channels, route.results, layer.order)
         layer.convolve(halos, weight, bias, output, forward=True)
         ctx.layer, ctx.ranks, ctx.channels = layer, ranks, input.shape[1]
-        ctx.settings, ctx.traces = state.settings, state.traces
+        ctx.state = snapshot()
         blocks = () if layer.transposed else halos.blocks
         ctx.save_for_backward(weight, *((input, *blocks) if ctx.needs_input_grad[1] else ()))
         return output
@@ -93,7 +93,7 @@ class ShardedConv(torch.autograd.Function):
         if of_input or (of_weight and layer.transposed):
             halos.start(ctx.ranks)
         found: list[Any] = [None] * 5
-        with resumed(ctx.settings, ctx.traces):
+        with resumed(ctx.state):
             if of_input:
                 found[0] = new_block(gradient, ctx.channels, route.results, layer.order)
                 layer.convolve(halos, weight, None, found[0], forward=False)

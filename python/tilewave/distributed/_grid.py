@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise, product
 from typing import Any, NamedTuple
 
-from .._attention import whole
+from .._arguments import whole
 from .._layout import Sizes
 
 Box = tuple[range, ...]  # A range for each axis.

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._attention import whole
+from .._arguments import whole
 from ._grid import Axes, Box, Grid, end_to_end, part, zigzag
 from ._ranks import Ranks, describe_tensor, uncompiled
 

@@ -8,15 +8,16 @@ from typing import Any
 import torch
 from torch.autograd.function import once_differentiable
 
+from .._arrays import as_rows
 from .._layout import E4M3
 from .._matmul_problem import product
 from .._narrow import WHOLE, name_of
 from .._quantize_problem import Scheme, Wanted
-from .._state import resumed, state
+from .._state import resumed, snapshot
 from . import _checkpoints as checkpoints
 from ._autocast import current
 from ._multiply import output_dtype, require_features, scheme_on, times_transposed
-from ._quantize import Quantized, as_rows, quantize_matrix
+from ._quantize import Quantized, quantize_matrix
 from ._recipes import Recipe, Role, require_recipe
 
 _BUFFERS = ("weight", "weight_scale", checkpoints.TENSOR_SCALE, "input_scale")
@@ -45,7 +46,7 @@ class _FrozenProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Any, bias: Any, layer: QuantizedLinear) -> Any:
         ctx.weight, ctx.dtypes = layer.quantized, (x.dtype, None if bias is None else bias.dtype)
-        ctx.settings, ctx.traces = state.settings, state.traces
+        ctx.state = snapshot()
         return layer.multiply(x, bias)
 
     @staticmethod
@@ -53,7 +54,7 @@ class _FrozenProduct(torch.autograd.Function):
     def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
         of_x = of_bias = None
         if ctx.needs_input_grad[0]:
-            with resumed(ctx.settings, ctx.traces):
+            with resumed(ctx.state):
                 of_x = product(gradient, ctx.weight.dequantize(gradient.dtype), None, "gradient")
             of_x = of_x.to(ctx.dtypes[0])
         if ctx.needs_input_grad[1]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import _quantize_problem as casts
-from .._arrays import as_scale, kind_of, seed_tensor
-from .._attention import parse_seed
+from .._arguments import parse_seed
+from .._arrays import as_rows, as_scale, kind_of, seed_tensor
 from .._layout import FLOATS, NARROW
 from .._modes import is_traced
 from .._narrow import SCALES, WHOLE, Block, name_of, parse_block, parse_dtype
@@ -41,10 +40,6 @@ class Quantized:
 
     def dequantize(self, dtype: Any = None) -> Any:
         return dequantize(self, dtype)
-
-
-def as_rows(array: Any) -> Any:
-    return array if array.ndim == 2 else array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
 
 
 def _require_axis(array: Any, name: str) -> None:

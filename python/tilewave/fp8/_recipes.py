@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .._attention import real, whole
+from .._arguments import real, whole
 from .._layout import E2M1, E4M3, E8M0, FP8
 from .._quantize_problem import Scheme
 
@@ -137,6 +137,6 @@ class NVFP4(Recipe):
         return Scheme(E2M1, (1, 16), E4M3, stochastic=stochastic, hadamard=bool(self.hadamard))
 
 
-def require_recipe(recipe: Any, name: str = "recipe") -> None:
+def require_recipe(recipe: Any) -> None:
     if recipe is not None and not isinstance(recipe, Recipe):
-        raise TypeError(f"{name}: is {recipe!r}, but must be a recipe such as fp8.MXFP8()")
+        raise TypeError(f"recipe: is {recipe!r}, but must be a recipe such as fp8.MXFP8()")

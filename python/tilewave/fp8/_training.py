@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch.autograd.function import once_differentiable
 
+from .._arrays import as_rows
 from .._narrow import scale_sizes
 from .._quantize_problem import Wanted
-from .._state import resumed, state
+from .._state import resumed, snapshot
 from ._autocast import current
 from ._history import History
 from ._multiply import output_dtype, require_features, scheme_on, times_transposed
-from ._quantize import Quantized, as_rows, quantize_matrix
+from ._quantize import Quantized, quantize_matrix
 from ._recipes import DelayedScaling, Recipe, Role
 from ._replay import Call, Calls, is_in_backward_pass
 
@@ -62,7 +63,7 @@ class _ThreeProducts(torch.autograd.Function):
         ctx.kept = replace(kept, data=None, scale=None, tensor_scale=None)
         ctx.dtypes = x.dtype, weight.dtype, None if bias is None else bias.dtype
         ctx.cast, ctx.history = cast, history
-        ctx.settings, ctx.traces = state.settings, state.traces
+        ctx.state = snapshot()
         return output
 
     @staticmethod
@@ -71,7 +72,7 @@ class _ThreeProducts(torch.autograd.Function):
         weight, codes, scale, tensor_scale = ctx.saved_tensors
         found: list[Any] = [None] * 6
         cast = cast_gradient = replace(ctx.cast, history=None)
-        with resumed(ctx.settings, ctx.traces):
+        with resumed(ctx.state):
             if cast.scales is not None:
                 # The last backward pass's amax has reached the scales since the forward pass.
                 scales = ctx.history.scales(gradient.device, cast.recipe)

@@ -8,7 +8,7 @@ import torch
 from torch.autograd.function import once_differentiable
 
 from .._sparse_problem import ALGORITHMS
-from .._state import resumed, state
+from .._state import resumed, snapshot
 from ._tensor import Sparse24Tensor, pruned, pruned_like
 
 _GRADIENTS = ("24sparse", "24dense", "ste")
@@ -22,7 +22,7 @@ class _Prune(torch.autograd.Function):
         and the kept."""
         output = pruned(x, how) if isinstance(how, str) else pruned_like(x, how, dense)
         ctx.pattern = output.pattern() if isinstance(how, str) else how
-        ctx.gradient, ctx.settings, ctx.traces = gradient, state.settings, state.traces
+        ctx.gradient, ctx.state = gradient, snapshot()
         return output
 
     @staticmethod
@@ -30,7 +30,7 @@ class _Prune(torch.autograd.Function):
     def backward(ctx: Any, arriving: Any) -> tuple[Any, ...]:
         if ctx.gradient in ("ste", (1, 1)):
             return arriving, None, None, None
-        with resumed(ctx.settings, ctx.traces):
+        with resumed(ctx.state):
             found = pruned_like(arriving, ctx.pattern, dense=ctx.gradient != "24sparse")
         if not isinstance(ctx.gradient, str):
             dropped, kept = ctx.gradient
