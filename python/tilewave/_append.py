@@ -66,7 +66,7 @@ def append_kv(
     cache = (k_pages, v_pages, kv_lengths, block_table)
     rotary, scales = (rotary_cos, rotary_sin, q), (as_scale(k_scale, k), as_scale(v_scale, k))
     arguments = (k, v, *cache, cu_seqlens, *rotary, *scales, bool(rotary_interleaved))
-    if is_traced(k):
+    if is_traced(*arguments):
         from . import ops
 
         outputs = [ops.attention.append_kv(*arguments)]

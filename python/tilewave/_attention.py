@@ -98,7 +98,9 @@ def parse_options(
 def _cast_and_attend(arrays: dict[str, Any], options: Options, seed: Any, return_lse: bool) -> Any:
     if "block_table" not in arrays:  # Casting a whole cache would cost more than the call.
         arrays["q"], arrays["k"], arrays["v"] = autocast(arrays["q"], arrays["k"], arrays["v"])
-    return attend(arrays, options, seed, return_lse, traced=is_traced(arrays["q"]))
+    return attend(
+        arrays, options, seed, return_lse, traced=is_traced(arrays["q"], *arrays.values())
+    )
 
 
 def _attend_with_options(
@@ -237,7 +239,7 @@ def _stacked(parts: Any, name: str) -> Any:
         return parts
     if not parts:
         raise ValueError(f"{name}: is empty, but needs at least one part")
-    if is_traced(parts[0]):
+    if is_traced(*parts):
         return sys.modules["torch"].stack(parts)
     kind, first = kind_of(parts[0], name), parts[0]
     for i, part in enumerate(parts):
@@ -257,7 +259,7 @@ def merge_attention(
     -inf is left out. Give `sink_logits` to one part only.
     """
     arrays = _stacked(outs, "outs"), _stacked(lses, "lses")
-    if is_traced(arrays[0]):
+    if is_traced(*arrays):
         from . import ops
 
         output, lse = ops.attention.merge(*arrays)

@@ -57,7 +57,7 @@ def _conv(
 ) -> Array:
     if activation not in ACTIVATIONS:
         raise ValueError(f"activation: {activation!r} is not one of {ACTIVATIONS}")
-    tensors, traced = autocast(*arrays), is_traced(arrays[0])
+    tensors, traced = autocast(*arrays), is_traced(*arrays)
     output: Array
     if traced or kind_of(arrays[0], "input").needs_gradient(tensors):
         from ._conv_autograd import convolve  # Only now, since it imports PyTorch.

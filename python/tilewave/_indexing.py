@@ -24,7 +24,7 @@ def scaled_index_add(
     """
     arguments = input, index, source, scaling, real(alpha, "alpha")
     output: Any = input
-    if is_traced(input):
+    if is_traced(*arguments):
         from . import ops
 
         output.copy_(ops.indexing.index_added(*arguments))
@@ -47,7 +47,7 @@ def index_select_cat(sources: Sequence[Array], indices: Sequence[Array]) -> Arra
         if getattr(index, "ndim", None) != 1:
             raise ValueError("indices: each must be a vector")
     output: Array
-    if is_traced(sources[0]):
+    if is_traced(*sources, *indices):
         from . import ops
 
         output = ops.indexing.select_cat(list(sources), list(indices))

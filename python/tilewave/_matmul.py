@@ -15,7 +15,7 @@ def _multiply(left: Any, right: Any, bias: Any, role: str) -> Any:
     if hasattr(left, "positions24") or hasattr(right, "positions24"):  # It has its own product.
         functional = sys.modules["torch"].nn.functional
         return functional.linear(left, right, bias) if role == "linear" else left @ right
-    if is_traced(left):
+    if is_traced(*arrays):
         from . import ops
 
         return ops.matmul.product(left, right, bias, role)

@@ -14,12 +14,18 @@ def handles_operators(tensor: Any) -> bool:
     return type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
 
 
-def is_traced(array: Any) -> bool:
+def is_traced(array: Any, *others: Any) -> bool:
     """Whether PyTorch must see the call as an operator, as when it records a graph."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(array, torch.Tensor):
         return False
-    return bool(torch.compiler.is_compiling() or torch.jit.is_tracing() or handles_operators(array))
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return True
+    plain = torch.Tensor  # Every call comes through here, so the usual type is ruled out first.
+    for each in (array, *others):
+        if type(each) is not plain and isinstance(each, plain) and handles_operators(each):
+            return True
+    return False
 
 
 def autocast(*arrays: Any) -> tuple[Any, ...]:

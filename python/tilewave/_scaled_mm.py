@@ -14,7 +14,7 @@ _OUTPUTS = (*FLOATS, *FP8)
 
 
 def multiply(arrays: tuple[Any, ...], options: Options) -> list[Any]:
-    if is_traced(arrays[0]):
+    if is_traced(*arrays):
         from . import ops
 
         return list(ops.scaled.product(*arrays, *options))

@@ -167,7 +167,7 @@ def scaled_dot_product_attention(
         options_of(dropout_p, is_causal, scale),
     )
     output: Array
-    if is_traced(query):
+    if is_traced(*arrays):
         from . import ops
 
         flags = options.dropout_p, options.causal, options.scale, bool(enable_gqa)

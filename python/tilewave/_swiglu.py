@@ -34,7 +34,7 @@ def swiglu(
     The pre-activations are stored only for a backward pass. `op` is accepted, and not used.
     """
     given, w1, b1, w2, b2, w3, b3 = autocast(x, w1, b1, w2, b2, w3, b3)
-    traced = is_traced(given)
+    traced = is_traced(given, w1, b1, w2, b2, w3, b3)
     kind = None if traced else kind_of(given, "x")
     if given.ndim == 0:
         raise ValueError("x: is a scalar, but needs an axis")

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.nn import functional
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
@@ -89,6 +90,15 @@ def test_inference_mode(name):
     expected = CALLS[name][0](*arguments(name))
     with torch.inference_mode():
         assert_same([CALLS[name][0](*arguments(name))], [expected])
+
+
+@pytest.mark.parametrize("name", [name for name, call in CALLS.items() if len(call[1]) > 1])
+def test_a_subclass_is_seen_in_any_argument(name):
+    function, tensors = CALLS[name][0], [leaf.detach() for leaf in arguments(name)]
+    for i, tensor in enumerate(tensors):
+        before, after = tensors[:i], tensors[i + 1 :]
+        pair = function(*before, TwoTensor(tensor, 2 * tensor), *after)
+        assert_same([pair.a, pair.b], [function(*before, k * tensor, *after) for k in (1, 2)])
 
 
 @each_call
