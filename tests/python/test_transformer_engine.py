@@ -82,6 +82,8 @@ def test_pickled_scaling_state_is_passed_over():
 def test_an_option_that_is_not_there_is_refused_by_name():
     with pytest.raises(NotImplementedError, match="tp_size"):
         te.Linear(4, 4, tp_size=2)
+    with pytest.raises(NotImplementedError, match="window_size"):
+        te.TransformerLayer(32, 48, 4, window_size=(0, 0))
 
 
 ACCELERATE = """

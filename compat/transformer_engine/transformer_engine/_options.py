@@ -25,7 +25,7 @@ def _is_off(name: str, value: Any) -> bool:
     if name == "tp_group" and value is not None:
         return bool(torch.distributed.get_world_size(value) == 1)
     if isinstance(value, tuple | list):
-        return not any(value)
+        return name != "window_size" and not any(value)  # A window of (0, 0) is one key.
     return not isinstance(value, torch.Tensor) and not value
 
 
