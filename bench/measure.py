@@ -1,4 +1,4 @@
-"""Timing: pairs of calls, the machine's limits, and first calls."""
+"""Timing: pairs of calls, and the machine's limits."""
 
 from __future__ import annotations
 
