@@ -106,6 +106,21 @@ TEST_P(AttentionGradient, ARowOfTheLowestFiniteBiasSharesItsWeight) {
   }
 }
 
+// The score must be rounded as it was for the LSE. Fused with the subtraction, it is off by 1e-3.
+TEST_P(AttentionGradient, ALoneKeyHasAllTheWeightAtAHugeScore) {
+  if (GetParam().is_gpu) return;
+  const Problem problem = parse_problem(backward("q=1x64x1x1 kv=1x1x1x1 scale=0.3"));
+  for (const Way& way : GetParam().ways(problem)) {
+    Data data(problem, 0);
+    data.change(kQ, [](const Sizes&, float) { return 1; });
+    data.change(kOutputGradient, [](const Sizes&, float) { return 1; });
+    data.fill(kK, {123457});
+    run_forward_pass(problem, data.buffers());
+    way.run(data.buffers());
+    EXPECT_FLOAT_EQ(data.get(kVGradient, {0, 0, 0, 0}), 64) << way.name;
+  }
+}
+
 TEST_P(AttentionGradient, NanQueriesGiveNan) {
   expect_matches(
       GetParam(), backward("dtype=f16 q=1x20x1x16"),

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/lowering.h"
+#include "tuning/similarity.h"
 
 namespace tw::test {
 namespace {
@@ -141,6 +142,13 @@ TEST(Settings, ACallOverridesTheEnvironment) {
   EXPECT_EQ(context.settings().threads, 7);
   context.set("threads", "2");
   EXPECT_EQ(context.settings().threads, 2);
+}
+
+TEST(Similarity, TheWorkMayDifferBySixteenTimesAtMost) {
+  const auto outline = [](const char* line) { return tuning::Outline(parse_problem(line)); };
+  const auto small = outline("conv input=2x8x16x16 weight=8x8x3x3 pad=1");
+  EXPECT_TRUE(small.distance(outline("conv input=2x16x32x32 weight=16x16x3x3 pad=1")));
+  EXPECT_FALSE(small.distance(outline("conv input=4x16x32x32 weight=16x16x3x3 pad=1")));
 }
 
 }  // namespace
