@@ -100,7 +100,7 @@ def per_axis(geometry: Geometry, taps: Sizes) -> tuple[Sizes, Sizes, Sizes, Size
 
 
 def output_order(input: Layout, weight: Layout) -> Sizes:
-    """In one dimension, PyTorch goes by the weight alone."""
+    """In one dimension, PyTorch first makes the input contiguous, so the weight decides."""
     channels_last = _suggests_channels_last(weight) or (
         weight.rank > 3 and _suggests_channels_last(_batched(input, weight.rank))
     )

@@ -61,6 +61,12 @@ def test_convolution_has_pytorchs_values_and_strides(data, axes, transposed, gro
     assert strides(results[0]) == strides(layer(*leaves))
 
 
+def test_a_transposed_signal_of_one_channel_gets_pytorchs_strides():
+    leaves = [randn(2, 9, 1).mT, randn(4, 1, 3)]
+    results = assert_served(functional.conv1d, leaves, CONV)
+    assert list(map(strides, results)) == list(map(strides, results_of(functional.conv1d, leaves)))
+
+
 @pytest.mark.parametrize("wanted", [(0,), (1,), (2,), (0, 2)])
 @pytest.mark.parametrize("conv", [functional.conv2d, functional.conv_transpose2d])
 def test_only_the_needed_gradients(conv, wanted):

@@ -29,8 +29,10 @@ def _conv_order(input: Any, weight: Any, bias: Any, bias_sizes: Any, *options: A
     """It depends on which of its kernels PyTorch would take. Bad shapes raise PyTorch's errors."""
     backend = torch._C._select_conv_backend(input, weight, bias, *options, bias_sizes)
     rank = weight.ndim
-    if rank == 3:  # PyTorch makes the input contiguous, so the weight alone decides.
-        input = weight = weight.unsqueeze(2)
+    if rank == 3:
+        # PyTorch makes the input contiguous. With one channel it may be already, and keeps its say.
+        weight = weight.unsqueeze(2)
+        input = input.unsqueeze(2) if input.is_contiguous() else weight
     layout = torch._C._conv_determine_backend_memory_format(input, weight, backend)
     return directions.axis_order(rank, layout != torch.contiguous_format)
 
