@@ -114,7 +114,8 @@ build_release() {
     sed '/^$/d; s/^sm_.*/sm_80/' | sort -u)
   [[ -z $gpus ]] || need_gpu_compiler
   echo "$gpus" >"$list"
-  build release "$targets" "-DTILEWAVE_GPU_TARGETS=${gpus//$'\n'/;}"
+  build release "$targets" "-DTILEWAVE_GPU_TARGETS=${gpus//$'\n'/;}" \
+    "-DTILEWAVE_EMULATE_AVX512=${emulate_avx512:-OFF}"
 }
 
 # PyTorch finds our entry point, and other libraries find those in compat, through their metadata.

@@ -17,7 +17,9 @@ set_source_files_properties(api_test.cpp attention_api_test.cpp PROPERTIES
 set_target_properties(tilewave_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_test(NAME tilewave_tests COMMAND tilewave_tests --gtest_filter=-*Huge*)
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+option(TILEWAVE_EMULATE_AVX512 "Also test AVX-512's tile shapes on AVX2" ON)
+if(TILEWAVE_EMULATE_AVX512 AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(backends.cpp PROPERTIES COMPILE_DEFINITIONS TW_EMULATE_AVX512)
   tilewave_cpu_kernels(emulated_avx512_bf16 emulated_avx512_bf16.h -mavx2 -mfma -mf16c -Wno-psabi)
   # Its wide vectors split in two, which at -O2 takes the compiler minutes.
   target_compile_options(tilewave_kernels_emulated_avx512_bf16 PRIVATE -O1)

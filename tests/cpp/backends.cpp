@@ -115,7 +115,7 @@ std::vector<Backend> backends() {
   for (const auto& [kernels, available] : cpu::instruction_sets()) {
     if (available) all.push_back(on_cpu(*kernels));
   }
-#ifdef __x86_64__
+#ifdef TW_EMULATE_AVX512
   if (all.size() > 1) all.push_back(on_cpu(cpu::emulated_avx512_bf16::kKernels));
 #endif
   for (const auto& device : gpu::discover().devices) {

@@ -31,7 +31,7 @@ struct Backend {
   Backend only(std::string_view family) const { return only(std::vector{family}); }
 };
 
-// Every instruction set that this processor runs, AVX-512's shape where it can be emulated, and
+// Every instruction set that this processor runs, AVX-512's shape where the build emulates it, and
 // every GPU, real or emulated.
 std::vector<Backend> backends();
 
