@@ -107,7 +107,7 @@ TEST_P(AttentionGradient, ARowOfTheLowestFiniteBiasSharesItsWeight) {
 }
 
 // The score must be rounded as it was for the LSE. Fused with the subtraction, it is off by 1e-3.
-TEST_P(AttentionGradient, ALoneKeyHasAllTheWeightAtAHugeScore) {
+TEST_P(AttentionGradient, ALoneKeyHasAllTheWeightAtAVastScore) {
   if (GetParam().is_gpu) return;
   const Problem problem = parse_problem(backward("q=1x64x1x1 kv=1x1x1x1 scale=0.3"));
   for (const Way& way : GetParam().ways(problem)) {
