@@ -43,9 +43,12 @@ need_python() {
   step "Installing the Python environment, with PyTorch, in $venv"
   "$(PATH=/usr/bin:$PATH command -v python3)" -m venv --clear "$venv"
   # uv is several times faster, but does not read pip's configuration, which may name a mirror.
-  "$venv/bin/pip" install -q uv
-  "$venv/bin/uv" pip install -q --native-tls --no-cache --python "$venv/bin/python" \
-    -r "$root/tools/requirements.txt" || "$venv/bin/pip" install -q -r "$root/tools/requirements.txt"
+  # Its flags change between versions.
+  local wanted=(-q -r "$root/tools/requirements.txt")
+  {
+    "$venv/bin/pip" install -q 'uv~=0.14.0' &&
+      "$venv/bin/uv" pip install --system-certs --no-cache --python "$venv/bin/python" "${wanted[@]}"
+  } || "$venv/bin/pip" install "${wanted[@]}"
   touch "$venv/complete"
 }
 
