@@ -15,6 +15,8 @@ pytestmark = pytest.mark.full
 
 TEXT = " ".join(" ".join(topics[name].split()) for name in sorted(topics))
 STEPS, BATCH, LENGTH = 600, 8, 64
+# Bolder training is chaotic: rounding alone then moves bfloat16's loss by 2% from CPU to CPU.
+PEAK_RATE, MOST_GRADIENT_NORM = 2e-3, 1.0
 
 
 @cache
@@ -24,8 +26,8 @@ def final_loss(recipe):
     sizes = {"hidden_size": 64, "intermediate_size": 160, "num_attention_heads": 2}
     config = transformers.LlamaConfig(vocab_size=128, num_hidden_layers=2, **sizes)
     model = fp8.convert(transformers.LlamaForCausalLM(config), training=True)
-    optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, STEPS)
+    optimizer = torch.optim.AdamW(model.parameters(), PEAK_RATE)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, PEAK_RATE, STEPS)
     windows = torch.tensor(list(TEXT.encode("ascii", "ignore"))).unfold(0, LENGTH, 1)
     losses = []
     for starts in torch.randint(len(windows), (STEPS, BATCH)):
@@ -33,6 +35,7 @@ def final_loss(recipe):
             loss = model(windows[starts], labels=windows[starts]).loss
         optimizer.zero_grad()
         loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), MOST_GRADIENT_NORM)
         optimizer.step()
         schedule.step()
         losses.append(loss.item())
