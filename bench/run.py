@@ -18,9 +18,7 @@ from endurance import endurance
 from gpu import against_gpu_peer
 from logged import logged_groups
 from low_precision import fp8_linear
-from measure import (
-    cpu_model,
-)
+from measure import cpu_model
 from memory import attention_memory, swiglu_memory
 from peers import against_peers, thread_scaling
 from rates import indexing_bandwidth, volumes
@@ -29,8 +27,12 @@ from split import two_ranks
 
 
 def main() -> None:
-    parts = ["first-call", "one-thread", "all-threads", "logged", "logged-all-threads"]
-    parts += [
+    parts = [
+        "first-call",
+        "one-thread",
+        "all-threads",
+        "logged",
+        "logged-all-threads",
         "scaling",
         "16-bit",
         "16-bit-peer",
