@@ -87,8 +87,8 @@ struct PhaseRun {
   }
 };
 
-// Here input j adds to output first_input + j · stride + t · dilation. The outputs of one remainder
-// modulo the stride meet the same taps, which in reverse order make a correlation of stride one.
+// The outputs of one remainder modulo the stride meet the same taps, which in reverse order make a
+// correlation of stride one.
 std::vector<PhaseRun> split_into_phases(const SlidingAxis& whole) {
   // With one input the stride is free, and this one gives each tap a phase of its own.
   const Index stride = whole.inputs > 1 ? whole.stride : whole.taps.size * whole.dilation;
@@ -178,6 +178,7 @@ Lowering::Lowering(const ConvProblem& conv)
                    scatters ? 1 : 0, sums_weights ? nullptr : operands[kBias].tensor,
                    sums_weights ? nullptr : operands[kResidual].tensor);
   parts = scatters ? scattering(whole) : std::vector{gathering(whole)};
+  if (scatters) scattered = whole;
   if (!sums_weights) return;
 
   if (conv.accumulate) add_to_the_weight(parts[0]);

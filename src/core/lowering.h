@@ -30,6 +30,9 @@ struct Lowering {
   // To be run in order. A strided data gradient has a part for each kind of stride phase, so that
   // no inserted zero is multiplied. A first part with no channels fills any gaps between phases.
   std::vector<Correlation> parts;
+  // What those phases were split from. Input j adds to output first_input + j · stride + t ·
+  // dilation.
+  std::optional<Correlation> scattered;
 
   // weight[f] = Σ output[o, f] + addend[f], for a weight gradient with a bias. It has one group.
   std::optional<Correlation> bias_gradient;

@@ -191,6 +191,22 @@ TEST_P(Conv, NanReachesTheTapsThatReadItOnly) {
       });
 }
 
+// The last row and column are under the last taps alone, however the tiles fall.
+TEST_P(Conv, NanInADepthwiseLayersCornerReachesOneTap) {
+  for (const char* layout : {"nchw", "nhwc"}) {
+    expect_matches(
+        GetParam().only("direct"),
+        concat("conv input=1x20x9x21 weight=20x1x3x3 groups=20 direction=weight_gradient layout=",
+               layout),
+        [](Data& data) { data.set(kInput, {0, 17, 8, 20}, NAN); },
+        [](const Data& data) {
+          EXPECT_TRUE(std::isnan(data.get(kWeight, {17, 0, 2, 2})));
+          EXPECT_TRUE(std::isfinite(data.get(kWeight, {17, 0, 1, 2})));
+          EXPECT_TRUE(std::isfinite(data.get(kWeight, {17, 0, 2, 1})));
+        });
+  }
+}
+
 TEST_P(Conv, NanReachesTheWindowsOverItOnly) {
   for (const char* dtype : kFloatTypes) {
     expect_matches(

@@ -26,10 +26,10 @@ struct TaskCounts {
 };
 
 using K = cpu::Kernels;
-using Counts =
-    TaskCounts<&K::matmul, &K::dot_columns, &K::stream_columns, &K::stream_rows, &K::conv,
-               &K::conv_weights, &K::direct, &K::direct_weights, &K::transformed,
-               &K::transformed_weights, &K::attention, &K::decode, &K::attention_gradient>;
+using Counts = TaskCounts<&K::matmul, &K::dot_columns, &K::stream_columns, &K::stream_rows,
+                          &K::conv, &K::conv_weights, &K::direct, &K::direct_weights, &K::depthwise,
+                          &K::depthwise_weights, &K::transformed, &K::transformed_weights,
+                          &K::attention, &K::decode, &K::attention_gradient>;
 
 Configuration untuned_choice(const Problem& problem, const AnyDevice& device) {
   std::vector<Configuration> all;
@@ -55,6 +55,7 @@ TEST(ManyCores, EachHasATaskInALayerOfOneImageOrOneToken) {
            "conv input=1x32x32x32x32 weight=32x32x3x3x3 pad=1",
            "conv input=1x32x64x64x64 weight=32x32x3x3x3 pad=1 direction=weight_gradient",
            "conv input=1x128x56x56 weight=128x1x31x31 pad=15 groups=128",
+           "conv input=1x96x256x256 weight=96x1x3x3 pad=1 groups=96 layout=nhwc",
            "conv input=1x512x2048 weight=512x512x7 pad=9 dilation=3",
            "attention q=1x1024x8x64 causal",
            "attention q=1x1024x8x64 causal direction=backward",

@@ -81,6 +81,15 @@ std::string RandomProblems::thin_conv() {
   return conv(shape);
 }
 
+std::string RandomProblems::depthwise_conv() {
+  return conv({.groups = max(units(70), 2),
+               .taps = {between(2, 5), between(2, 5)},
+               .stride = {between(1, 2), between(1, 2)},
+               .dilation = {1, 1},
+               .most_outputs = 50,
+               .most_padding = one_in(4) ? 7 : 2});
+}
+
 std::string RandomProblems::small_filter_conv() {
   const Index axes = between(1, 3), groups = one_in(5) ? 2 : 1;
   ConvShape shape{groups, units(axes == 3 ? 24 : 48), units(48 / groups)};

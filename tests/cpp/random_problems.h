@@ -16,8 +16,9 @@ class RandomProblems {
   explicit RandomProblems(std::uint64_t seed, Index unit = 1) : random_(seed), unit_(unit) {}
 
   std::string matmul();
-  std::string conv();               // In any direction, transposed or not, as are the next three.
+  std::string conv();               // In any direction, transposed or not, as are the next four.
   std::string thin_conv();          // Depthwise, or with very few channels on one side.
+  std::string depthwise_conv();     // In two dimensions, with a small filter and no dilation.
   std::string small_filter_conv();  // At most three taps on each axis, for each stride phase.
   std::string large_filter_conv();
   std::string attention();  // Forward, on a batch, with a causal mask or a bias at most.

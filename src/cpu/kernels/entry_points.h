@@ -13,6 +13,8 @@ void conv(const ConvTask& task, std::byte* scratch);
 void conv_weights(const ConvTask& task, std::byte* scratch);
 void direct(const ConvTask& task, std::byte* scratch);
 void direct_weights(const ConvTask& task, std::byte* scratch);
+void depthwise(const ConvTask& task, std::byte* scratch);
+void depthwise_weights(const ConvTask& task, std::byte* scratch);
 void transformed(const ConvTask& task, std::byte* scratch);
 void transformed_weights(const ConvTask& task, std::byte* scratch);
 void bias_gradient(const ConvTask& task, std::byte* scratch);
