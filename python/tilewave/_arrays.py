@@ -59,9 +59,11 @@ def layout_of(tensor: Any) -> Layout:
 
 
 def needs_gradient(torch: Any, arrays: Iterable[Any]) -> bool:
-    return bool(torch.is_grad_enabled()) and any(
-        getattr(array, "requires_grad", False) for array in arrays
-    )
+    if torch.is_grad_enabled():
+        for array in arrays:
+            if array is not None and getattr(array, "requires_grad", False):
+                return True
+    return False
 
 
 def seed_tensor(torch: Any, value: int | None, like: Any) -> Any:

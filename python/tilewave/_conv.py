@@ -23,7 +23,10 @@ def _integers(value: Any, name: str) -> Any:
     if type(value) is int:
         return value
     if isinstance(value, (list, tuple)):
-        return tuple([item if type(item) is int else _integers(item, name) for item in value])
+        for item in value:
+            if type(item) is not int:
+                return tuple([_integers(each, name) for each in value])
+        return tuple(value)
     try:
         return operator.index(value)
     except TypeError:

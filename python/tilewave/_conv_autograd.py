@@ -7,8 +7,7 @@ gradients are the other two, and backward passes can be differentiated in turn.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,8 +17,7 @@ from ._layout import Layout
 from ._state import Snapshot, resumed, snapshot
 
 
-@dataclass(frozen=True)
-class _Layer:
+class _Layer(NamedTuple):
     """What a forward pass leaves to its backward passes."""
 
     geometry: directions.Geometry
@@ -34,6 +32,24 @@ def _save_factors(ctx: Any, layer: _Layer, first: Any, second: Any, *more: Any) 
     ctx.set_materialize_grads(False)
     needs = ctx.needs_input_grad
     ctx.save_for_backward(first if needs[1] else None, second if needs[0] else None, *more)
+
+
+def _gradients(
+    gradient: Any, input: Any, weight: Any, layer: _Layer, wanted: Sequence[bool]
+) -> Sequence[Any]:
+    """Of the input, the weight and the bias."""
+    if not torch.is_grad_enabled():  # Nothing will differentiate them, so they need no nodes.
+        with resumed(layer.state):
+            layouts = layer.input, layer.weight
+            return directions.gradients(gradient, input, weight, layouts, wanted, layer.geometry)
+    of_input, of_weight, of_bias = wanted
+    found: list[Any] = [None] * 3
+    if of_input:
+        found[0] = _DataGradient.apply(gradient, weight, layer)
+    if of_weight or of_bias:
+        weights, found[2] = _WeightGradient.apply(gradient, input, layer, of_bias)
+        found[1] = weights if of_weight else None
+    return found
 
 
 class _Forward(torch.autograd.Function):
@@ -58,11 +74,8 @@ class _Forward(torch.autograd.Function):
         of_input, of_weight, of_bias, of_residual = ctx.needs_input_grad[:4]
         if rectified is not None:
             gradient = torch.ops.aten.threshold_backward(gradient, rectified, 0)
-        if of_input:
-            found[0] = _DataGradient.apply(gradient, weight, ctx.layer)
-        if of_weight or of_bias:
-            weights, found[2] = _WeightGradient.apply(gradient, input, ctx.layer, of_bias)
-            found[1] = weights if of_weight else None
+        wanted = of_input, of_weight, of_bias
+        found[:3] = _gradients(gradient, input, weight, ctx.layer, wanted)
         if of_residual:
             found[3] = gradient.sum_to_size(ctx.residual_shape)
         return tuple(found)
@@ -125,9 +138,5 @@ def convolve(
         return ops.conv.convolve(arrays, geometry, activation)
     input, weight = arrays[:2]
     kind = kind_of(input, "input")
-    with torch.no_grad():
-        layouts = [
-            kind.layout(kind.accept(a, n), n) for a, n in ((input, "input"), (weight, "weight"))
-        ]
-    layer = _Layer(geometry, layouts[0], layouts[1], snapshot())
+    layer = _Layer(geometry, kind.layout(input, "input"), kind.layout(weight, "weight"), snapshot())
     return _Forward.apply(*arrays, layer, activation == "relu")

@@ -31,14 +31,20 @@ class Problem:
 
 class _Call:
     def __init__(
-        self, operation: Operation, problem: Problem, context: Context, kind: ArrayKind, like: Any
+        self,
+        operation: Operation,
+        problem: Problem,
+        context: Context,
+        kind: ArrayKind,
+        given: Sequence[Any],
     ) -> None:
+        like = given[0]
         self.gpu = kind.gpu(like)
         stream = 0 if self.gpu is None else kind.stream(self.gpu)
         self.plan = Plan(operation, context, problem.fields, self.gpu, stream)
         self.allocators = [kind.allocator(layout, like) for layout in problem.outputs]
-        self.slices, self.data_names = problem.slices, problem.data_names
-        self.recorded_as = problem.recorded_as
+        self.run = self.plan.runner(problem.data_names, len(given) + len(problem.outputs))
+        self.slices, self.recorded_as = problem.slices, problem.recorded_as
         words = Layout.dense("float32", (-(-self.plan.workspace // 4),))
         self.allocate_workspace = kind.allocator(words, like) if self.plan.workspace else None
 
@@ -63,11 +69,23 @@ def dispatch(
     optional: int = 1,
 ) -> list[Any]:
     """Runs `describe(*layouts, *options)` on the arrays. The last `optional` may be None."""
-    kind = kind_of(next(iter(arrays)), names[0])
-    given = [a if a is None else kind.accept(a, n) for a, n in zip(arrays, names, strict=True)]
-    context = current_context(kind.switches(given[0], operation.name))
+    given = list(arrays)
+    kind = kind_of(given[0], names[0])
+    # Every call pays for these lines, and a comprehension costs a function call of its own.
+    signatures: list[Hashable] = []
+    pointers = []
+    for place, array in enumerate(given):
+        if array is None:
+            signatures.append(None)
+            pointers.append(0)
+        else:
+            given[place] = usable = kind.accept(array, names[place])
+            signatures.append(kind.signature(usable))
+            pointers.append(kind.pointer(usable))
+    first = given[0]
+    context = current_context(kind.switches(first, operation.name))
 
-    key = (describe, options, context, *[a if a is None else kind.signature(a) for a in given])
+    key = (describe, options, context, *signatures)
     call = _calls.get(key)
     if call is None:
         for array, name in zip(given[: len(given) - optional], names, strict=False):
@@ -75,25 +93,27 @@ def dispatch(
         _require_one_device(kind, given, names)
         layouts = (a if a is None else kind.layout(a, n) for a, n in zip(given, names, strict=True))
         problem = describe(*layouts, *options)
-        call = _Call(operation, problem, context, kind, given[0])
+        call = _Call(operation, problem, context, kind, given)
         if len(_calls) >= MAX_CACHED_PLANS:
             _calls.clear()  # Needs no lock, and plans are cheap to make again.
         if not call.plan.is_provisional:
             _calls[key] = call
 
-    outputs = [allocate(given[0]) for allocate in call.allocators]
-    pointers = [a if a is None else kind.pointer(a) for a in (*given, *outputs)]
+    outputs = []
+    for allocate in call.allocators:
+        outputs.append(allocate(first))
+        pointers.append(kind.pointer(outputs[-1]))
     # PyTorch's allocator reuses a block only for later work on the same stream, so the workspace
     # may be dropped while the kernels are still queued.
-    workspace = call.allocate_workspace and call.allocate_workspace(given[0])
+    workspace = call.allocate_workspace and call.allocate_workspace(first)
     scratch = 0 if workspace is None else kind.pointer(workspace)
     stream = 0 if call.gpu is None else kind.stream(call.gpu)
     if call.slices is None:
-        call.plan.run(pointers, call.data_names, scratch, stream)
+        call.run(pointers, scratch, stream)
     else:
         for offsets in call.slices:
             moved = [p and p + offset for p, offset in zip(pointers, offsets, strict=True)]
-            call.plan.run(moved, call.data_names, scratch, stream)
+            call.run(moved, scratch, stream)
     for calls in state.traces:
         calls.append(json.loads(call.plan.record()) | call.recorded_as)
     return outputs

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 import os
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,8 @@ _DTYPES = {name: code for code, name in enumerate((*FLOATS, "bool", *INTEGERS, *
 _ERRORS: dict[int, type[Exception]] = {1: ValueError, 2: ValueError, 3: MemoryError}
 _MAX_RANK = 64
 BACKWARD = 3
+
+Runner = Callable[[Sequence[int], int, int], None]
 
 
 def _struct(**fields: Any) -> Any:
@@ -123,10 +127,8 @@ class Operation:
     ) -> None:
         self.name = name
         self._problem = _struct(**dict.fromkeys(tensors, POINTER(_Tensor)), **options)
-        self.data = _struct(**dict.fromkeys((*tensors, *more_data), c_void_p))
-        self.run = _function(
-            f"tw_{name}_run", c_int32, c_void_p, POINTER(self.data), c_void_p, c_void_p
-        )
+        self.data_names = (*tensors, *more_data)  # The data struct's pointers.
+        self.run = _function(f"tw_{name}_run", c_int32, c_void_p, c_char_p, c_void_p, c_void_p)
         self.plan = _function(f"tw_{name}_plan", c_int32, c_void_p, c_void_p, c_void_p)
 
     def problem(self, fields: dict[str, Any], gpu: int | None = None) -> Any:
@@ -151,7 +153,6 @@ class Plan:
     ) -> None:
         self._handle = c_void_p()
         self._operation = operation
-        self._data_size = ctypes.sizeof(operation.data)
         problem = operation.problem(fields, gpu)
         # Threads share the context, but not their streams.
         on_stream = c_void_p()
@@ -171,15 +172,22 @@ class Plan:
         text: bytes = _plan_record(self._handle)
         return text
 
-    def run(
-        self, pointers: Sequence[int | None], names: Sequence[str], workspace: int, stream: int
-    ) -> None:
-        """Unnamed pointers are in the struct's order. Releases the interpreter's lock."""
-        if names:
-            data = self._operation.data(self._data_size, **dict(zip(names, pointers, strict=True)))
-        else:
-            data = self._operation.data(self._data_size, *pointers)
-        _check(self._operation.run(self._handle, data, workspace, stream))
+    def runner(self, names: Sequence[str], count: int) -> Runner:
+        """Makes run(pointers, workspace, stream), for so many pointers, of which 0 means absent.
+        Unnamed ones are in the struct's order. It releases the interpreter's lock, and
+        works while this plan lives."""
+        fields, run, handle = self._operation.data_names, self._operation.run, self._handle
+        places = {name: place for place, name in enumerate(names or fields[:count])}
+        # Filling a ctypes.Structure would take longer than a tiny problem does.
+        data = struct.Struct("N" + "".join("P" if name in places else "8x" for name in fields))
+        order = [places[name] for name in fields if name in places]
+        pack, size, in_order = data.pack, data.size, operator.itemgetter(*order)
+
+        def run_plan(pointers: Sequence[int], workspace: int, stream: int) -> None:
+            if status := run(handle, pack(size, *in_order(pointers)), workspace, stream):
+                _check(status)
+
+        return run_plan
 
 
 CONV = Operation(

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -25,6 +25,7 @@ class _ThreadState(threading.local):
 
 
 state = _ThreadState()
+_UNCHANGED = nullcontext()
 
 
 @lru_cache(maxsize=64)
@@ -50,10 +51,15 @@ def snapshot() -> Snapshot:
     return state.settings, state.traces
 
 
-@contextmanager
-def resumed(saved: Snapshot) -> Iterator[None]:
+def resumed(saved: Snapshot) -> AbstractContextManager[None]:
     """For a backward pass, which may run on another thread: its forward pass's settings, and the
     traces that are open here or were open there."""
+    settings, traces = saved
+    return _UNCHANGED if settings == state.settings and not traces else _resumed(saved)
+
+
+@contextmanager
+def _resumed(saved: Snapshot) -> Iterator[None]:
     outer = snapshot()
     state.settings, traces = saved
     state.traces = tuple({id(calls): calls for calls in (*traces, *state.traces)}.values())
