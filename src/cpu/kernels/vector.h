@@ -152,21 +152,24 @@ TW_INLINE bool any_lane(Mask mask) {
 template <int N>
 TW_INLINE void exp_nonpositive(Vec (&x)[N]) {
   constexpr float kLog2e = 1.44269504F;
-  // Adding this rounds to an integer, and leaves its biased exponent in the low bits.
-  constexpr float kRounder = 0x1.8p23F + 127;
+  // Adding this rounds to an integer, and leaves in the low bits an exponent that is zero at the
+  // floor. The series makes up the rest of the exponent's bias.
+  constexpr float kFloor = -100, kRounder = 0x1.8p23F - kFloor, kRestOfBias = 0x1p27F;
   // Minimax for 2^f on [-1/2, 1/2], from the highest power down.
   constexpr float kSeries[] = {1.32647273e-3F, 9.67151277e-3F, 5.55073374e-2F,
                                2.40222421e-1F, 6.93146978e-1F, 1.0F};
+  // If it sees a constant, GCC compares and blends, in place of one instruction.
+  const Vec floor = in_register(splat(kFloor));
   Vec whole[N], series[N];
   unroll<N>([&](auto i) TW_INLINE_LAMBDA {
-    x[i] = maximum(splat(-100), x[i] * kLog2e);
+    x[i] = maximum(floor, x[i] * kLog2e);
     const Vec rounded = x[i] + kRounder;
-    whole[i] = x[i] > -100.0F ? as_floats(as_bits(rounded) << 23) : Vec{};
+    whole[i] = as_floats(as_bits(rounded) << 23);
     x[i] -= rounded - kRounder;
-    series[i] = splat(kSeries[0]);
+    series[i] = splat(kSeries[0] * kRestOfBias);
   });
   unroll<5>([&](auto term) TW_INLINE_LAMBDA {
-    unroll<N>([&](auto i) TW_INLINE_LAMBDA { series[i] = series[i] * x[i] + kSeries[term + 1]; });
+    unroll<N>([&](auto i) TW_INLINE_LAMBDA { series[i] = series[i] * x[i] + kSeries[term + 1] * kRestOfBias; });
   });
   unroll<N>([&](auto i) TW_INLINE_LAMBDA { x[i] = series[i] * whole[i]; });
 }
