@@ -3,14 +3,15 @@
 namespace tw::cpu::TW_ISA {
 namespace {
 
-// What a tile sums. Each calls body(begin, end, lines to fetch) for its ranges of words.
+// What a tile sums. Each calls body(begin, end, lines to fetch) for its ranges of words. The tile
+// takes the lines itself: passed through the stack, they would stall its start.
 struct AllTerms {
   Index words;
-  Lines lines;
+  PrefetchQueue& queue;
 
   template <class Body>
   TW_INLINE void for_each_range(const Body& body) const {
-    body(0, words, lines);
+    body(0, words, queue.take(words));
   }
 };
 
@@ -30,7 +31,7 @@ struct LiveTerms {
 
 template <class Format, int Rows, int Vectors, class Terms>
 [[gnu::noinline]] void multiply_tile(const BlockBuffers& buffers, Index first_row, Strip strip,
-                                     float* sums, Index step, bool add, Terms terms) {
+                                     float* sums, Index step, bool add, const Terms& terms) {
   const float* rows[Rows];
   unroll<Rows>([&](auto i) TW_INLINE_LAMBDA {
     rows[i] = buffers.patch + buffers.row_offsets[first_row + i];
@@ -62,7 +63,7 @@ void multiply_panel(BlockBuffers& buffers, Index first_row, Index rows, Index co
                                                 {buffers.panel + column * words},
                                                 sums + row * step + column, step, add, terms);
     };
-    if (buffers.tap_words == 0) return sum(AllTerms{words, queue.take(words)});
+    if (buffers.tap_words == 0) return sum(AllTerms{words, queue});
     std::uint64_t taps = 0;
     for (Index i = 0; i < tile_rows; ++i) taps |= buffers.live_taps[first_row + row + i];
     sum(LiveTerms{taps, buffers.tap_words, queue});
