@@ -121,7 +121,7 @@ struct ConvTask {
   Index first_box = 0, end_box = 0;
   Lanes lanes = Lanes::kFilters;
   Transforms transforms{};
-  // Only for the depthwise kernel: input i lies at i times this, and there are zeros between.
+  // Only for the banded kernel: input i lies at i times this, and there are zeros between.
   Index input_spacing[kSlidingAxes] = {1, 1, 1, 1};
 
   // The nest's origin counts from these. The bias and the addend may be null.

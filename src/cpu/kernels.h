@@ -159,7 +159,7 @@ struct Kernels {
   // Each family's kernels for the output, and for the weight gradient.
   Kernel<ConvTask> conv, conv_weights;
   Kernel<ConvTask> direct, direct_weights;
-  Kernel<ConvTask> depthwise, depthwise_weights;
+  Kernel<ConvTask> banded, banded_weights;
   Kernel<ConvTask> transformed, transformed_weights;
   Kernel<ConvTask> bias_gradient;
   Kernel<AttentionTask> attention;

@@ -135,7 +135,7 @@ class Oriented {
     if (p_.k.b == 1 && m <= kMaxStreamRows) {
       add(offer, "stream_columns", kernels_.stream_columns, kernels_.precision(p_.dtype), m,
           across * copy(p_.m, p_.k, &ProductAxis::a) + copy(p_.m, p_.n, &ProductAxis::output) +
-              streaming(tile_cycles(n, m) * 0.92 + volume(n, k) * 0.19) + volume(n) * 11);
+              streaming(tile_cycles(n, m) + volume(n, k) * 0.19) + volume(n) * 11);
     }
     if (p_.n.b == 1 && m <= kTileRows) {
       const double tail = n % kernels_.tile_columns == 0 ? 0 : volume(k, kernels_.tile_columns);

@@ -27,8 +27,8 @@ struct TaskCounts {
 
 using K = cpu::Kernels;
 using Counts = TaskCounts<&K::matmul, &K::dot_columns, &K::stream_columns, &K::stream_rows,
-                          &K::conv, &K::conv_weights, &K::direct, &K::direct_weights, &K::depthwise,
-                          &K::depthwise_weights, &K::transformed, &K::transformed_weights,
+                          &K::conv, &K::conv_weights, &K::direct, &K::direct_weights, &K::banded,
+                          &K::banded_weights, &K::transformed, &K::transformed_weights,
                           &K::attention, &K::decode, &K::attention_gradient>;
 
 Configuration untuned_choice(const Problem& problem, const AnyDevice& device) {

@@ -81,13 +81,20 @@ std::string RandomProblems::thin_conv() {
   return conv(shape);
 }
 
-std::string RandomProblems::depthwise_conv() {
-  return conv({.groups = max(units(70), 2),
-               .taps = {between(2, 5), between(2, 5)},
-               .stride = {between(1, 2), between(1, 2)},
-               .dilation = {1, 1},
-               .most_outputs = 50,
-               .most_padding = one_in(4) ? 7 : 2});
+std::string RandomProblems::depthwise_conv() { return banded_conv({max(units(70), 2)}, 5); }
+
+std::string RandomProblems::narrow_groups_conv() {
+  const auto width = [&] { return one_in(5) ? size(32) : 8 * between(1, 4); };
+  return banded_conv({between(2, 5), width(), width()}, 3);
+}
+
+std::string RandomProblems::banded_conv(ConvShape shape, Index most_taps) {
+  shape.taps = {between(2, most_taps), between(2, most_taps)};
+  shape.stride = {between(1, 2), between(1, 2)};
+  shape.dilation = {1, 1};
+  shape.most_outputs = shape.filters == 1 ? 50 : 16;
+  shape.most_padding = one_in(4) ? 7 : 2;
+  return conv(shape);
 }
 
 std::string RandomProblems::small_filter_conv() {

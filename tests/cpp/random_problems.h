@@ -16,10 +16,11 @@ class RandomProblems {
   explicit RandomProblems(std::uint64_t seed, Index unit = 1) : random_(seed), unit_(unit) {}
 
   std::string matmul();
-  std::string conv();               // In any direction, transposed or not, as are the next four.
-  std::string thin_conv();          // Depthwise, or with very few channels on one side.
-  std::string depthwise_conv();     // In two dimensions, with a small filter and no dilation.
-  std::string small_filter_conv();  // At most three taps on each axis, for each stride phase.
+  std::string conv();                // In any direction, transposed or not, as are the next five.
+  std::string thin_conv();           // Depthwise, or with very few channels on one side.
+  std::string depthwise_conv();      // In two dimensions, with a small filter and no dilation.
+  std::string narrow_groups_conv();  // The same, with groups of one to four vectors.
+  std::string small_filter_conv();   // At most three taps on each axis, for each stride phase.
   std::string large_filter_conv();
   std::string attention();  // Forward, on a batch, with a causal mask or a bias at most.
   enum class Keys { kBatched, kPacked, kPaged };
@@ -35,6 +36,7 @@ class RandomProblems {
     Index most_outputs = 1, most_padding = 3;
   };
   std::string conv(const ConvShape& shape);
+  std::string banded_conv(ConvShape shape, Index most_taps);
   std::string mask_and_scores(Index sequences, Index heads);
   Index between(Index low, Index high) { return low + Index(random_() % (high - low + 1)); }
   bool one_in(Index count) { return between(1, count) == 1; }

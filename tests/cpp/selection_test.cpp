@@ -52,6 +52,8 @@ TEST(Selection, EachFamilyIsChosenForItsLayersInEveryDirection) {
       {"input=2x64x32x32 weight=64x64x3x3 pad=1", "cpu_winograd"},
       {"input=1x32x16x16x16 weight=32x32x3x3x3 pad=1", "cpu_winograd"},
       {"input=1x512x9x22x40 weight=512x1x5x5x5 pad=2 groups=512", "cpu_direct"},
+      {"input=8x144x28x28 weight=144x1x3x3 pad=1 groups=144 layout=nhwc", "cpu_banded"},
+      {"input=8x256x28x28 weight=256x8x3x3 pad=1 groups=32 layout=nhwc", "cpu_banded"},
       {"input=2x64x56x56 weight=64x1x31x31 pad=15 groups=64", "cpu_fft"},
       {"input=1x16x16000 weight=16x16x255", "cpu_fft"},
       {"input=2x64x32x32 weight=64x64x3x3 stride=2", "cpu_implicit_gemm"}};

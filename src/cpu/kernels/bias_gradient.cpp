@@ -24,13 +24,21 @@ Vec sum_vectors(const std::byte* first, Index count, Index stride) {
   return sums[0] + sums[1] + (sums[2] + sums[3]);
 }
 
-// Of a matrix of pixels × filters, in which one or the other are whole contiguous vectors.
+// Of at least a vector of consecutive elements. The last vector overlaps the one before.
+template <DType T>
+float sum_run(const std::byte* first, Index count) {
+  const Index whole = (count - 1) / kLanes;
+  const Vec last = load_elements<T>(first + (count - kLanes) * size_of(T));
+  const auto is_new = lane_numbers() >= static_cast<float>((whole + 1) * kLanes - count);
+  return sum_lanes(sum_vectors<T>(first, whole, kLanes * size_of(T)) + (is_new ? last : Vec{}));
+}
+
+// Of a matrix of pixels × filters: runs of pixels, or else whole vectors of filters.
 void add_columns(const Source& matrix, Index pixels, Index filters, bool planar, float* totals) {
   with_dtype(matrix.dtype, [&](auto dtype) {
     for (Index f = 0; f < filters; f += planar ? 1 : kLanes) {
       if (planar) {
-        totals[f] += sum_lanes(
-            sum_vectors<dtype>(matrix.at(0, f), ceil_div(pixels, kLanes), kLanes * size_of(dtype)));
+        totals[f] += sum_run<dtype>(matrix.at(0, f), pixels);
       } else {
         store(totals + f,
               load(totals + f) + sum_vectors<dtype>(matrix.at(0, f), pixels, matrix.row_stride));
@@ -39,21 +47,28 @@ void add_columns(const Source& matrix, Index pixels, Index filters, bool planar,
   });
 }
 
-// The box where it lies, if it is such a matrix, and otherwise a copy that is.
-Source as_matrix(const ConvTask& task, const Correlation& box, bool planar, float* buffer) {
-  const Loop &width = box.axes[3].outputs, &filters = box.filters,
-             &lanes = planar ? width : filters;
+// Reads the box where it lies, if each image is such a matrix, and otherwise a copy that is.
+void add_box(const ConvTask& task, const Correlation& box, bool planar, BiasBuffers& buffers) {
+  const Loop &images = box.axes[0].outputs, &width = box.axes[3].outputs, &filters = box.filters;
+  const Loop& lanes = planar ? width : filters;
   const Index pixels = box.pixels();
-  if (width.size == pixels && lanes.size % kLanes == 0 && lanes.step.output == size_of(box.dtype)) {
-    return {task.output + box.origin.output, box.dtype, width.step.output, filters.step.output};
+  if (images.size * width.size == pixels && lanes.step.output == size_of(box.dtype) &&
+      (planar ? lanes.size >= kLanes : lanes.size % kLanes == 0)) {
+    for (Index i = 0; i < images.size; ++i) {
+      add_columns({task.output + box.origin.output + i * images.step.output, box.dtype,
+                   width.step.output, filters.step.output},
+                  width.size, filters.size, planar, buffers.totals);
+    }
+    return;
   }
   const Index step = round_up(planar ? pixels : filters.size, kLanes);
-  clear(buffer, step * (planar ? filters.size : pixels));
+  clear(buffers.outputs, step * (planar ? filters.size : pixels));
   Box copy(task, &Offsets::output, box.origin, {lanes, 1});
   (planar ? copy.by_pixels(box, width.size, 2).by(filters, step) : copy.by_pixels(box, step))
-      .load(buffer);
-  const Source matrix{reinterpret_cast<std::byte*>(buffer), DType::kF32, 4 * step, 4};
-  return planar ? matrix.transposed() : matrix;
+      .load(buffers.outputs);
+  const Source matrix{reinterpret_cast<std::byte*>(buffers.outputs), DType::kF32, 4 * step, 4};
+  add_columns(planar ? matrix.transposed() : matrix, planar ? step : pixels, filters.size, planar,
+              buffers.totals);
 }
 
 }  // namespace
@@ -65,9 +80,7 @@ void bias_gradient(const ConvTask& task, std::byte* scratch) {
   clear(buffers.totals, round_up(filters.size, kLanes));
   for (Index index = task.first_box; index < task.end_box; ++index) {
     const Correlation box = task.cut.box(task.nest, index);
-    if (box.pixels() == 0) continue;
-    add_columns(as_matrix(task, box, planar, buffers.outputs), box.pixels(), filters.size, planar,
-                buffers.totals);
+    if (box.pixels() > 0) add_box(task, box, planar, buffers);
   }
   Box(task, &Offsets::weight, task.nest.origin, {filters, 1}).store(buffers.totals);
 }

@@ -16,6 +16,34 @@ struct WordView : Words {
   TW_INLINE void set_down(Index i, Index j, Vec x) const { store(data + i + j * column_step, x); }
 };
 
+// Every other element of a row, as under a stride of two. A vector reads nothing past its last.
+template <DType T>
+struct AlternateView : Elements<T, const std::byte> {
+  struct Pick {
+    static constexpr std::uint32_t lane(int i) { return 2 * i + (i < kLanes / 2 ? 0 : 1); }
+  };
+
+  TW_INLINE static bool runs_across() { return true; }
+  TW_INLINE static bool runs_down() { return false; }
+  TW_INLINE Vec get_across(Index i, Index j) const {
+    const std::byte* first = this->matrix.at(i, j);
+    return shuffle<Pick>(load_elements<T>(first),
+                         load_elements<T>(first + (kLanes - 1) * size_of(T)));
+  }
+};
+
+// Returns false, and copies nothing, unless such rows or columns are the best way through.
+template <DType T>
+bool pack_alternating(Source from, Index rows, Index columns, Words to) {
+  if (from.row_stride == size_of(T) || from.column_stride == size_of(T)) return false;
+  const bool across = from.column_stride == 2 * size_of(T) && columns >= kLanes;
+  if (!across && (from.row_stride != 2 * size_of(T) || rows < kLanes)) return false;
+  const Words turned{to.data, to.column_step, to.row_step};
+  copy(AlternateView<T>{{across ? from : from.transposed()}}, WordView{across ? to : turned},
+       across ? rows : columns, across ? columns : rows);
+  return true;
+}
+
 // Writes bytes. It is given codes, in the bits of floats.
 struct CodeView {
   Destination matrix;
@@ -174,6 +202,7 @@ void pack(const Source& from, Index rows, Index terms, const Words& to) {
     copy(Fp8View<Fp8Codes>{from, {format_of(from.dtype)}}, words, rows, terms);
   } else {
     with_dtype(from.dtype, [&](auto dtype) {
+      if (pack_alternating<dtype>(from, rows, terms, to)) return;
       copy(Elements<dtype, const std::byte>{from}, words, rows, terms);
     });
   }

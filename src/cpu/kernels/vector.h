@@ -169,7 +169,9 @@ TW_INLINE void exp_nonpositive(Vec (&x)[N]) {
     series[i] = splat(kSeries[0] * kRestOfBias);
   });
   unroll<5>([&](auto term) TW_INLINE_LAMBDA {
-    unroll<N>([&](auto i) TW_INLINE_LAMBDA { series[i] = series[i] * x[i] + kSeries[term + 1] * kRestOfBias; });
+    unroll<N>([&](auto i) TW_INLINE_LAMBDA {
+      series[i] = series[i] * x[i] + kSeries[term + 1] * kRestOfBias;
+    });
   });
   unroll<N>([&](auto i) TW_INLINE_LAMBDA { x[i] = series[i] * whole[i]; });
 }

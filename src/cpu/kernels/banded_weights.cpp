@@ -1,61 +1,56 @@
-// The depthwise kernel for the weight gradient. depthwise_sweep.h describes its tiles. Each box has
-// sums of its own, which then join the totals, so that no chain of additions grows long.
-#include "cpu/kernels/depthwise_sweep.h"
+// The banded kernel for the weight gradient. band_sweep.h describes its tiles. Each box has sums of
+// its own, which then join the totals, so that no chain of additions grows long.
+#include "cpu/kernels/band_sweep.h"
 #include "cpu/kernels/entry_points.h"
 
 namespace tw::cpu::TW_ISA {
 namespace {
 
 // A spare row could bring in a NaN from an input that no tap reads, so the rows are exact.
-template <int Rows, int Taps, int Stride>
-[[gnu::noinline]] void sum_band(const Sweep& sweep, const Band& band, DepthwiseBuffers& buffers) {
+template <int Rows, class Shape>
+[[gnu::noinline]] void sum_band(const Sweep& sweep, const Band& band, BandBuffers& buffers) {
   for_each_stop(sweep, buffers, [&](const Stop& stop) TW_INLINE_LAMBDA {
-    Index input = stop.input, weight = stop.weights;
     Vec gradients[Rows][kBandVectors];
     unroll<Rows>([&](auto row) TW_INLINE_LAMBDA {
       unroll<kBandVectors>([&](auto v) TW_INLINE_LAMBDA {
         gradients[row][v] = load(band.outputs[row] + stop.output + v * kLanes);
       });
     });
-    for (Index left = stop.terms; left > 0; --left) {
-      asm("" : "+r"(input));  // Or the compiler steps a pointer for each row.
-      unroll<kBandVectors>([&](auto v) TW_INLINE_LAMBDA {
-        Vec products[Taps];
-        slide_down<Rows, Taps, Stride>(
-            band, input + v * kLanes, [&](Index row, Index tap, Vec x) TW_INLINE_LAMBDA {
-              const Vec gradient = gradients[row][v];
-              products[tap] = row == 0 ? x * gradient : products[tap] + x * gradient;
-            });
-        unroll<Taps>([&](auto tap) TW_INLINE_LAMBDA {
-          float* sum = buffers.weights + weight + tap * kBandLanes + v * kLanes;
-          store(sum, load(sum) + products[tap]);
-        });
+    for_each_column<Shape>(sweep, stop, [&](auto first, Index input, Index word) TW_INLINE_LAMBDA {
+      Vec products[Shape::kTaps][Shape::kVectors];
+      slide_down<Rows, Shape>(
+          band, input, [&](Index row, Index tap, Index v, Vec x) TW_INLINE_LAMBDA {
+            const Vec gradient = gradients[row][first + v];
+            products[tap][v] = row == 0 ? x * gradient : products[tap][v] + x * gradient;
+          });
+      for_each_weight<Shape>([&](Index tap, Index v) TW_INLINE_LAMBDA {
+        float* sum = buffers.weights + word + tap * kBandLanes + v * kLanes;
+        store(sum, load(sum) + products[tap][v]);
       });
-      input += sweep.input_step;
-      weight += sweep.weight_step;
-    }
+    });
   });
 }
 
-class DepthwiseWeights {
+class BandedWeights {
  public:
-  DepthwiseWeights(const ConvTask& task, std::byte* scratch)
+  BandedWeights(const ConvTask& task, std::byte* scratch)
       : task_(task),
-        buffers_(buffers_in<DepthwiseBuffers>(scratch)),
+        buffers_(buffers_in<BandBuffers>(scratch)),
         sweep_(task, buffers_, true),
         tile_words_(sweep_.sweep.tile_weights) {}
 
   void run() {
-    const Index tiles = ceil_div(task_.nest.groups.size, kBandLanes);
+    const Index tiles = ceil_div(sweep_.filters.size, kBandLanes);
+    const Index sum_words = (sweep_.by_pixel ? 2 : tiles) * tile_words_ + kBandLanes;
     clear(buffers_.totals, tiles * tile_words_);
     sweep_.for_each_plane(
-        [&](Index) {
-          clear(buffers_.weights, (sweep_.by_group ? tiles : 2) * tile_words_ + kBandLanes);
-        },
+        [&](Index) { clear(buffers_.weights, sum_words); },
         [&](const Plane& plane) { multiply(plane); },
-        [&](Index group) { sweep_.by_group ? add_lanes_of_groups() : add_lanes_of_pixels(group); });
+        [&](Index group) { sweep_.by_pixel ? add_one_group(group) : add_all_groups(); });
     for (Index tile = 0; tile < tiles; ++tile) {
-      sweep_.weights(tile * kBandLanes, kBandLanes, 0).store(buffers_.totals + tile * tile_words_);
+      sweep_.for_each_weight_box(tile * kBandLanes, kBandLanes, [&](const Box& box, Index word) {
+        box.store(buffers_.totals + tile * tile_words_ + word);
+      });
     }
   }
 
@@ -63,16 +58,15 @@ class DepthwiseWeights {
   void multiply(const Plane& plane) {
     if (!sweep_.outputs_in_place) sweep_.outputs(plane).load(buffers_.outputs);
     sweep_.for_each_band(plane, [&](const Band& band) {
-      with_band_shape(band, [&](auto taps, auto stride) {
-        with_constant<kBandRows>(band.rows, [&](auto rows) {
-          sum_band<rows, taps, stride>(sweep_.sweep, band, buffers_);
-        });
+      with_band_shape(task_.nest, band, [&]<class Shape>(Shape) {
+        with_constant<kBandRows>(
+            band.rows, [&](auto rows) { sum_band<rows, Shape>(sweep_.sweep, band, buffers_); });
       });
     });
   }
 
   // The totals' tiles do not overlap.
-  void add_lanes_of_groups() {
+  void add_all_groups() {
     for (Index tile = 0; tile < sweep_.sweep.tiles; ++tile) {
       const Index repeated = tile * kBandLanes - sweep_.sweep.first_lane(tile);
       for (Index word = tile * tile_words_; word < (tile + 1) * tile_words_; word += kLanes) {
@@ -82,7 +76,7 @@ class DepthwiseWeights {
     }
   }
 
-  void add_lanes_of_pixels(Index group) {
+  void add_one_group(Index group) {
     const Index width = task_.nest.axes[3].outputs.size;
     const auto repeated = static_cast<float>(round_up(width, kBandLanes) - width);
     float* totals = buffers_.totals + group / kBandLanes * tile_words_ + group % kBandLanes;
@@ -98,15 +92,15 @@ class DepthwiseWeights {
   }
 
   const ConvTask& task_;
-  DepthwiseBuffers& buffers_;
-  DepthwiseSweep sweep_;
+  BandBuffers& buffers_;
+  BandSweep sweep_;
   Index tile_words_;
 };
 
 }  // namespace
 
-void depthwise_weights(const ConvTask& task, std::byte* scratch) {
-  DepthwiseWeights(task, scratch).run();
+void banded_weights(const ConvTask& task, std::byte* scratch) {
+  BandedWeights(task, scratch).run();
 }
 
 }  // namespace tw::cpu::TW_ISA
