@@ -102,7 +102,9 @@ Offer direct_conv(const ConvProblem& conv, const Device& device, const Allowance
   // Beyond four, the other families win unless they must go through the tensor a group at a time.
   if (auto reason = why_not_direct(conv, conv.groups > 1 ? 8 : 4); !reason.empty())
     return Offer::refuse(reason);
-  const Lowering lowering(conv);
+  Lowering lowering(conv);
+  for (Correlation& part : lowering.parts)
+    part = flattened(part);  // Longer rows waste fewer lanes.
   const bool sums_weights = lowering.sums_weights;
   Offer offer;
   for (const Lanes across : {Lanes::kPixels, Lanes::kGroups}) {
