@@ -47,13 +47,14 @@ void add_columns(const Source& matrix, Index pixels, Index filters, bool planar,
   });
 }
 
-// Reads the box where it lies, if each image is such a matrix, and otherwise a copy that is.
+// Reads the box where it lies, if each image is such a matrix, and otherwise a copy that is. The
+// number of filters depends on the threads, so it may choose only between sums of the same order.
 void add_box(const ConvTask& task, const Correlation& box, bool planar, BiasBuffers& buffers) {
   const Loop &images = box.axes[0].outputs, &width = box.axes[3].outputs, &filters = box.filters;
   const Loop& lanes = planar ? width : filters;
   const Index pixels = box.pixels();
   if (images.size * width.size == pixels && lanes.step.output == size_of(box.dtype) &&
-      (planar ? lanes.size >= kLanes : lanes.size % kLanes == 0)) {
+      (planar ? lanes.size >= kLanes : images.size == 1 && lanes.size % kLanes == 0)) {
     for (Index i = 0; i < images.size; ++i) {
       add_columns({task.output + box.origin.output + i * images.step.output, box.dtype,
                    width.step.output, filters.step.output},

@@ -33,15 +33,24 @@ struct AlternateView : Elements<T, const std::byte> {
 };
 
 // Returns false, and copies nothing, unless such rows or columns are the best way through.
-template <DType T>
-bool pack_alternating(Source from, Index rows, Index columns, Words to) {
-  if (from.row_stride == size_of(T) || from.column_stride == size_of(T)) return false;
-  const bool across = from.column_stride == 2 * size_of(T) && columns >= kLanes;
-  if (!across && (from.row_stride != 2 * size_of(T) || rows < kLanes)) return false;
+bool pack_alternating(const Source& from, Index rows, Index columns, const Words& to) {
+  const Index element = size_of(from.dtype);
+  if (from.row_stride == element || from.column_stride == element) return false;
+  const bool across = from.column_stride == 2 * element && columns >= kLanes;
+  if (!across && (from.row_stride != 2 * element || rows < kLanes)) return false;
   const Words turned{to.data, to.column_step, to.row_step};
-  copy(AlternateView<T>{{across ? from : from.transposed()}}, WordView{across ? to : turned},
-       across ? rows : columns, across ? columns : rows);
+  with_dtype(from.dtype, [&](auto dtype) {
+    copy(AlternateView<dtype>{{across ? from : from.transposed()}}, WordView{across ? to : turned},
+         across ? rows : columns, across ? columns : rows);
+  });
   return true;
+}
+
+// Reads nothing between the elements. In an addend, another thread may be writing there.
+void pack_exactly(const Source& from, Index rows, Index columns, const Words& to) {
+  with_dtype(from.dtype, [&](auto dtype) {
+    copy(Elements<dtype, const std::byte>{from}, WordView{to}, rows, columns);
+  });
 }
 
 // Writes bytes. It is given codes, in the bits of floats.
@@ -165,7 +174,7 @@ void unpack_block(const float* sums, Index step, Index rows, Index columns, cons
   alignas(kLineBytes) float finished[kEpilogueSide * kEpilogueSide];
   const Index width = round_up(columns, kLanes);
   if (!result.addend.data || width != columns) clear(finished, rows * width);
-  if (result.addend.data) pack<Floats>(result.addend, rows, columns, {finished, width, 1});
+  if (result.addend.data) pack_exactly(result.addend, rows, columns, {finished, width, 1});
   for (Index i = 0; i < rows; ++i) {
     for (Index j = 0; j < columns; j += kLanes) {
       float* at = finished + i * width + j;
@@ -200,11 +209,8 @@ void pack(const Source& from, Index rows, Index terms, const Words& to) {
     copy(Fp8View<E4m3Codes>{from, {}}, words, rows, terms);
   } else if (is_fp8(from.dtype)) {
     copy(Fp8View<Fp8Codes>{from, {format_of(from.dtype)}}, words, rows, terms);
-  } else {
-    with_dtype(from.dtype, [&](auto dtype) {
-      if (pack_alternating<dtype>(from, rows, terms, to)) return;
-      copy(Elements<dtype, const std::byte>{from}, words, rows, terms);
-    });
+  } else if (!pack_alternating(from, rows, terms, to)) {
+    pack_exactly(from, rows, terms, to);
   }
 }
 
