@@ -103,7 +103,11 @@ class TorchTensors:
 
     def accept(self, array: Any, name: str) -> Any:
         self._require_dense(array, name)
-        if (array.requires_grad and self.library.is_grad_enabled()) or self._has_tangent(array):
+        if self._has_tangent(array):
+            raise NotImplementedError(
+                f"{name}: requires a gradient in forward mode, which no operation has"
+            )
+        if array.requires_grad and self.library.is_grad_enabled():
             raise NotImplementedError(
                 f"{name}: requires a gradient, but this operation has no backward pass; "
                 "call it under torch.no_grad(), or detach the tensor"

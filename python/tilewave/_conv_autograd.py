@@ -138,5 +138,9 @@ def convolve(
         return ops.conv.convolve(arrays, geometry, activation)
     input, weight = arrays[:2]
     kind = kind_of(input, "input")
-    layer = _Layer(geometry, kind.layout(input, "input"), kind.layout(weight, "weight"), snapshot())
+    with torch.no_grad():
+        layouts = [
+            kind.layout(kind.accept(a, n), n) for a, n in ((input, "input"), (weight, "weight"))
+        ]
+    layer = _Layer(geometry, layouts[0], layouts[1], snapshot())
     return _Forward.apply(*arrays, layer, activation == "relu")

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 from torch.nn import functional
 
 import tilewave as tw
@@ -181,3 +182,15 @@ def test_bad_arguments_are_named(options, error, message, training):
         tw.conv_transpose2d(
             randn(1, 4, 8, 8), randn(4, 2, 3, 3).requires_grad_(training), **options
         )
+
+
+def test_forward_mode_is_refused_by_the_name_of_the_dual_tensor():
+    x, weight = torch.ones(1, 2, 4, 4), torch.ones(2, 2, 3, 3, requires_grad=True)
+    output = tw.conv2d(x, weight)
+    with forward_ad.dual_level():
+        for factor in (weight, weight.detach()):
+            with pytest.raises(NotImplementedError, match=r"input: .* forward mode"):
+                tw.conv2d(forward_ad.make_dual(x, x), factor)
+        arriving = forward_ad.make_dual(torch.ones_like(output), torch.ones_like(output))
+        with pytest.raises(NotImplementedError, match=r"gradient: .* forward mode"):
+            torch.autograd.grad(output, weight, arriving)
