@@ -7,8 +7,10 @@ namespace tw::cpu {
 
 // A tile of outputs is a band of rows, by one cache line of lanes.
 constexpr int kBandRows = 4, kBandLanes = 16;
-// The most on each axis: of the stride, and of the taps if the lanes are or are not filters.
-constexpr int kBandStride = 2, kBandGroupTaps = 3, kBandTaps = 5;
+// The most on each axis.
+constexpr int kBandStride = 2;
+constexpr int kBandTaps = 5;       // Of a depthwise layer.
+constexpr int kBandGroupTaps = 3;  // Of wider groups.
 // With filters across the lanes, each half of a tile may belong to a group of its own.
 constexpr Index kHalfTile = kBandLanes / 2;
 
@@ -27,7 +29,7 @@ TW_INLINE PlaneSteps input_steps(const ConvTask& task, Index groups) {
   if (task.lanes == Lanes::kPixels) return {1, round_up(width.range(), kBandLanes)};
   const Index lines = ceil_div(groups * task.nest.channels.size, kBandLanes);
   if (task.lanes == Lanes::kGroups) return {lines * kBandLanes, width.inputs * lines * kBandLanes};
-  // Such tiles read a line once for each channel. Odd steps keep the lines in different cache sets.
+  // Tiles of filters read a line once for each channel, so odd steps keep the lines in the cache.
   return {(lines | 1) * kBandLanes, (width.inputs | 1) * (lines | 1) * kBandLanes};
 }
 

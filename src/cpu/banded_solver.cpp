@@ -1,4 +1,5 @@
-// Two-dimensional layers with small filters, whose groups are single channels or are narrow.
+// The direct solver's bands: for 2-D layers with small filters, on single channels or narrow
+// groups.
 #include <numeric>
 
 #include "core/text.h"
@@ -14,13 +15,14 @@ constexpr Index kMostSummedTiles = 8192;                 // In one of a weight g
 constexpr double kTermCycles = 0.55, kVectorCycles = 1;  // For each vector of sums.
 constexpr double kPixelSlowdown = 1.3;                   // Their loads are unaligned.
 constexpr double kSummingSlowdown = 1.15;                // A weight gradient's sums are in memory.
-// To set up each.
+// To start a band, a copy and a task, and to pack a weight.
 constexpr double kBandCycles = 80, kCopyCycles = 400, kTaskCycles = 1500, kWeightCycles = 3;
 constexpr double kRunCycles = 16;         // To reach a run of a tensor's elements.
 constexpr double kCacheWords = 96 << 10;  // Copies of this size take twice as long.
 
 std::string why_not_banded(const ConvProblem& conv) {
-  if (conv.windows.size() != 2 || conv.groups == 1) return "not a 2-D layer of several groups";
+  if (conv.windows.size() != 2 || conv.groups == 1)
+    return "the layer is not 2-D with several groups";
   const Index widest = max(conv.group_inputs(), conv.group_outputs());
   if (widest > kMostGroupWidth) return concat("a group is wider than ", kMostGroupWidth);
   const Index most_taps = widest == 1 ? kBandTaps : kBandGroupTaps;
@@ -150,15 +152,15 @@ Offer banded_conv(const ConvProblem& conv, const Device& device, const Allowance
                                                   [&](const Correlation&) { return method; }));
   };
   if (task.nest.filters.size == 1 && task.nest.channels.size == 1) {
-    add("group_lanes", Lanes::kGroups);
+    add("group_bands", Lanes::kGroups);
     if (conv.windows[1].stride == 1 && task.nest.axes[3].outputs.size >= kBandLanes) {
-      add("pixel_lanes", Lanes::kPixels);
+      add("pixel_bands", Lanes::kPixels);
     }
   } else if (const Index unit = max(device.kernels->lanes, kHalfTile);
              task.nest.filters.size % unit == 0) {
-    add("filter_lanes", Lanes::kFilters);
+    add("filter_bands", Lanes::kFilters);
   } else {
-    return Offer::refuse(concat("a group's results are not one, or a multiple of ", unit));
+    return Offer::refuse(concat("a group's results do not come in multiples of ", unit));
   }
   return offer;
 }

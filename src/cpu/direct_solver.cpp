@@ -1,5 +1,6 @@
 // Depthwise layers, and those with very few channels or filters.
 #include "core/conv_families.h"
+#include "core/text.h"
 #include "cpu/conv_plan.h"
 #include "cpu/direct_layout.h"
 
@@ -99,14 +100,17 @@ Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_we
 }  // namespace
 
 Offer direct_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance) {
+  Offer bands = banded_conv(conv, device, allowance);
   // Beyond four, the other families win unless they must go through the tensor a group at a time.
-  if (auto reason = why_not_direct(conv, conv.groups > 1 ? 8 : 4); !reason.empty())
-    return Offer::refuse(reason);
+  if (auto reason = why_not_direct(conv, conv.groups > 1 ? 8 : 4); !reason.empty()) {
+    if (!bands.configurations.empty()) return bands;
+    return Offer::refuse(conv.groups > 1 ? concat(reason, ", and ", bands.refusal) : reason);
+  }
   Lowering lowering(conv);
   for (Correlation& part : lowering.parts)
     part = flattened(part);  // Longer rows waste fewer lanes.
   const bool sums_weights = lowering.sums_weights;
-  Offer offer;
+  Offer offer{std::move(bands.configurations)};
   for (const Lanes across : {Lanes::kPixels, Lanes::kGroups}) {
     if (across == Lanes::kGroups && conv.groups == 1) continue;
     const auto method_for = [&](const Correlation& nest) {

@@ -8,6 +8,7 @@ namespace {
 constexpr double kTileCycles = 50;      // To start a tile, and to save it.
 constexpr double kLeastTermCycles = 7;  // For a tile's term, whose inputs are found by table.
 constexpr double kPixelCycles = 2.6, kBlockCycles = 1800;
+constexpr double kStrayRunCycles = 14;  // For one group's share of a channels-last pixel.
 
 Index terms_per_word(const Correlation& nest, const Kernels& kernels) {
   return kernels.precision(nest.dtype) == DType::kBf16 ? 2 : 1;
@@ -44,8 +45,10 @@ Cost cost_of(const Correlation& nest, const Cut& cut, bool sums_weights, double 
   const Run inputs = patch_run(nest, cut, kSlidingAxes - 1);
   const bool planar =
       sums_weights || (!channels.contiguous && channels.length < device.kernels->lanes);
+  const bool strays = channels.contiguous && nest.groups.size > 1;
   const double patch = copy_cycles(device, patch_pixels(nest, cut) * volume(channels.length),
-                                   planar ? inputs : channels, planar ? channels : inputs);
+                                   planar ? inputs : channels, planar ? channels : inputs) +
+                       (strays ? patch_pixels(nest, cut) * kStrayRunCycles : 0);
   const double weights =
       weight_cycles(device, nest, cut, {filters, nest.filters.step.weight == element});
   const double outputs =

@@ -82,6 +82,8 @@ class SharedPeak {
 
 // What tiled_matmul and few_rows_matmul offer for a scaled product.
 Offer scaled_matmul(const MatmulProblem& matmul, const Device& device, bool few_rows);
+// What direct_conv offers for small filters on narrow groups.
+Offer banded_conv(const ConvProblem& conv, const Device& device, const Allowance& allowance);
 // What fused_attention offers for the backward pass.
 Offer attention_backward(const AttentionProblem& p, const Device& device,
                          const Allowance& allowance);

@@ -4,7 +4,6 @@
 TW_SOLVER(gemm_conv, ConvProblem, "cpu_gemm", "gemm", kSpecialised, 1)
 TW_SOLVER(implicit_gemm_conv, ConvProblem, "cpu_implicit_gemm", "implicit_gemm", kGeneral, 1)
 TW_SOLVER(direct_conv, ConvProblem, "cpu_direct", "direct", kSpecialised, 2)
-TW_SOLVER(banded_conv, ConvProblem, "cpu_banded", "direct", kSpecialised, 1)
 TW_SOLVER(winograd_conv, ConvProblem, "cpu_winograd", "winograd", kSpecialised, 1)
 TW_SOLVER(fft_conv, ConvProblem, "cpu_fft", "fft", kSpecialised, 1)
 TW_SOLVER(tiled_matmul, MatmulProblem, "cpu_tiled", "tiled", kGeneral, 1)

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/lowering.h"
+#include "select/plan.h"
 #include "tuning/similarity.h"
 
 namespace tw::test {
@@ -52,8 +53,6 @@ TEST(Selection, EachFamilyIsChosenForItsLayersInEveryDirection) {
       {"input=2x64x32x32 weight=64x64x3x3 pad=1", "cpu_winograd"},
       {"input=1x32x16x16x16 weight=32x32x3x3x3 pad=1", "cpu_winograd"},
       {"input=1x512x9x22x40 weight=512x1x5x5x5 pad=2 groups=512", "cpu_direct"},
-      {"input=8x144x28x28 weight=144x1x3x3 pad=1 groups=144 layout=nhwc", "cpu_banded"},
-      {"input=8x256x28x28 weight=256x8x3x3 pad=1 groups=32 layout=nhwc", "cpu_banded"},
       {"input=2x64x56x56 weight=64x1x31x31 pad=15 groups=64", "cpu_fft"},
       {"input=1x16x16000 weight=16x16x255", "cpu_fft"},
       {"input=2x64x32x32 weight=64x64x3x3 stride=2", "cpu_implicit_gemm"}};
@@ -63,6 +62,17 @@ TEST(Selection, EachFamilyIsChosenForItsLayersInEveryDirection) {
       EXPECT_EQ(choice(line.c_str()), solver) << line;
       EXPECT_EQ(choice(line.c_str(), "max_workspace", "0"), solver) << line;
     }
+  }
+}
+
+TEST(Selection, SmallFiltersOnNarrowGroupsAreSweptInBands) {
+  Context context;
+  context.set("device", "cpu");
+  for (const char* groups : {"weight=256x1x3x3 groups=256", "weight=256x16x3x3 groups=16"}) {
+    const Plan plan(parse_problem(concat("conv input=8x256x28x28 pad=1 stride=2 layout=nhwc ",
+                                         "direction=data_gradient ", groups)),
+                    context);
+    EXPECT_TRUE(plan.configuration().name.ends_with("_bands")) << groups;
   }
 }
 

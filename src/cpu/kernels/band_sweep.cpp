@@ -3,7 +3,8 @@
 namespace tw::cpu::TW_ISA {
 namespace {
 
-static_assert(kBandFilters <= 256 && kBandStride == 2);
+static_assert(kBandFilters <= 256, "a stop's lane is a byte");
+static_assert(kBandStride == 2, "a window divides by shifting");
 
 // The consecutive inputs under one output, padding included. Their taps are `spacing` apart.
 struct Window {
@@ -180,7 +181,7 @@ void BandSweep::load_inputs(const Plane& plane) {
   }
 }
 
-// The hardware follows only tiles of groups that go through a tensor in memory order.
+// The hardware prefetcher follows only tiles of groups that go through a tensor in memory order.
 void BandSweep::queue(const Plane& now, const Plane& next) {
   PrefetchQueue& queue = buffers_.next;
   queue.clear();
@@ -188,7 +189,8 @@ void BandSweep::queue(const Plane& now, const Plane& next) {
     const Plane& soonest = outputs_in_place || sums_weights_ ? next : now;
     if (soonest.box) outputs(soonest).queue(queue);
   }
-  if (next.box && !inputs_in_place_) inputs(next, input_rows(next)).queue(queue);
+  const Interval rows = next.box && !inputs_in_place_ ? input_rows(next) : Interval{};
+  if (!rows.empty()) inputs(next, rows).queue(queue);
   queue.pace(ceil_div(now.box->axes[2].outputs.size, kBandRows) * sweep.stops);
 }
 

@@ -1,7 +1,7 @@
 // What the banded kernels share. A tile sweeps along a band of rows, and each input that it loads
 // meets a whole column of taps. A row of padding is a pointer to zeros. The lanes hold one of:
 //
-//   groups    of a depthwise layer. Channels-last tensors are used where they lie, in memory order.
+//   groups    of a depthwise layer. Channels-last fp32 can be used where it lies, in memory order.
 //   pixels    of one group of a depthwise layer. Its input is copied, between columns of zeros.
 //   filters   of one or two narrow groups. Each input is repeated across its group's lanes.
 #pragma once

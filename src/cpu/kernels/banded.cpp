@@ -83,7 +83,7 @@ class BandedOutput {
                                [&](const Box& box, Index word) { box.load(to + word); });
   }
 
-  // Otherwise the copy of the outputs adds it.
+  // Only for outputs in place: a copy of the outputs adds the bias itself.
   void load_bias(Index first, Index count) {
     if (!task_.bias || !sweep_.outputs_in_place) return;
     for (Index i = 0; i < count; ++i) {

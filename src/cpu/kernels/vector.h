@@ -147,7 +147,7 @@ TW_INLINE bool any_lane(Mask mask) {
 
 // e^x for x ≤ 0, to a relative error of 2e-7. NaN stays NaN.
 // It is exactly 1 at 0, or softmax's rescaling would compound the error. It is exactly 0 under
-// 2^-100, which keeps subnormals, slow on some processors, out of the products that follow.
+// 2^-99.5, which keeps subnormals, slow on some processors, out of the products that follow.
 // Several vectors go through each step together, since one alone is a long chain of dependences.
 template <int N>
 TW_INLINE void exp_nonpositive(Vec (&x)[N]) {
