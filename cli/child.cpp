@@ -99,7 +99,7 @@ Ending run_child(const os::Command& command, std::string_view input,
 }
 
 os::Command own_command(const std::vector<std::string>& arguments, const Context& context) {
-  os::Command command{{os::own_program().string()}};
+  os::Command command{{os::own_binary().string()}};
   std::vector<std::string>& words = command.words;
   for (const Setting& setting : setting_registry()) {
     const Assignment origin = context.origins(setting.name).back();

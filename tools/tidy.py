@@ -97,7 +97,9 @@ def gpu_compilations() -> list[Job]:
 
 def compilations(build: Path) -> list[Job]:
     jobs = [(path, ["-std=c11", f"-I{ROOT}/include"]) for path in ROOT.glob("examples/**/*.c")]
-    jobs += [(path, ["-std=c++20", f"-I{ROOT}/include"]) for path in ROOT.glob("examples/**/*.cpp")]
+    for folder, flags in ("examples", []), ("src/wheel", [f"-I{ROOT}/src"]):
+        flags = ["-std=c++20", f"-I{ROOT}/include", *flags]
+        jobs += [(path, flags) for path in ROOT.glob(f"{folder}/**/*.cpp")]
     jobs += gpu_compilations()
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source, words = Path(entry["file"]), shlex.split(entry["command"])

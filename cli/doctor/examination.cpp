@@ -89,7 +89,7 @@ class Probes {
 Value describe_build() {
   return {{"version", TW_VERSION_TEXT},
           {"compiler", __VERSION__},
-          {"program", os::own_program().string()},
+          {"program", os::own_binary().string()},
           {"gpu_targets", gpu::built_targets()}};
 }
 

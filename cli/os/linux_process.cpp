@@ -90,8 +90,6 @@ std::optional<Exit> Process::ended() const {
               concat("signal ", end.si_status, " (", strsignal(end.si_status), ")")};
 }
 
-Path own_program() { return behind_links("/proc/self/exe"); }
-
 Path find_program(const std::string& name) {
   if (Path(name).has_parent_path()) return is_program(name) ? Path(name) : Path();
   const std::string searched = variable("PATH");

@@ -37,7 +37,6 @@ class Process {
   std::intptr_t process_ = 0, group_ = 0;
 };
 
-Path own_program();
 // A name with no folder is sought on the PATH. Empty if there is no such program.
 Path find_program(const std::string& name);
 

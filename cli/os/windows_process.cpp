@@ -117,8 +117,6 @@ std::optional<Exit> Process::ended() const {
   return Exit{1, concat("exception 0x", digits)};
 }
 
-Path own_program() { return own_binary(); }
-
 Path find_program(const std::string& name) {
   const Path file = lower(name).ends_with(".exe") ? name : name + ".exe";
   const auto is_program = [](const Path& path) {

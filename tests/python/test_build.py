@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy
 import pytest
 
-from support import BUILD, ROOT, output_of, python
+from emulation import environment
+from support import BUILD, ROOT, command, output_of, python
 
 
 def test_instruction_sets_share_no_symbols():
@@ -77,6 +78,20 @@ def test_dev_commands_nest_and_pass_on_input_environment_and_status():
     assert (result.stdout, result.returncode) == (b"hello world\n", 7)
 
 
+def assert_the_command_borrows_the_librarys_gpu_code(package):
+    program, library = package / "tilewave", package / "libtilewave.so"
+    assert [b"amdhsa.kernels" in path.read_bytes() for path in (program, library)] == [False, True]
+    (package.parent / "link").symlink_to(program)
+    env = environment("gfx1201") | {"PATH": str(package.parent)}
+    (record,) = command("link", "run", "--json", "matmul m=8 n=9 k=10", env=env).records
+    assert (record["gpu_target"], record["ok"]) == ("gfx1201", True)
+
+    library.rename(package / "moved")
+    alone = command(program, "info")
+    assert (alone.returncode, f"needs its own wheel's {library}" in alone.stderr) == (1, True)
+    (package / "moved").rename(library)
+
+
 @pytest.mark.full
 def test_pip_installs_a_working_package(tmp_path):
     flags = [
@@ -93,6 +108,7 @@ a = numpy.ones((2, 2), "float32")
 print(tw.matmul(a, a).sum(), tw.__file__)"""
     printed = python(program, env=os.environ | {"PYTHONPATH": path})
     assert printed == f"8.0 {tmp_path}/tilewave/__init__.py"
+    assert_the_command_borrows_the_librarys_gpu_code(tmp_path / "tilewave")
 
     output_of(sys.executable, "-m", "pip", "install", "--no-deps", *flags, ROOT / "compat/xformers")
     program = """

@@ -179,7 +179,11 @@ std::vector<Path> loaded_libraries() {
 
 Path own_binary() {
   Dl_info info{};
-  return dladdr(reinterpret_cast<void*>(&own_binary), &info) != 0 ? info.dli_fname : "";
+  void* map = nullptr;
+  if (dladdr1(reinterpret_cast<void*>(&own_binary), &info, &map, RTLD_DL_LINKMAP) == 0) return {};
+  // The linker knows a program only by the name that its caller gave it.
+  const bool is_program = *static_cast<link_map*>(map)->l_name == '\0';
+  return is_program ? behind_links("/proc/self/exe") : Path(info.dli_fname);
 }
 
 }  // namespace tw::os
