@@ -46,14 +46,29 @@ std::vector<Path> python_folders() {
   return folders;
 }
 
+std::vector<Path> listed_folders(const char* variable) {
+  const std::string list = os::variable(variable);
+  std::vector<Path> folders;
+  for (const std::string_view folder : split(list, os::kIsWindows ? ';' : ':'))
+    folders.emplace_back(std::string(folder));
+  return folders;
+}
+
+// Those that go before the system's own copy, which a distribution may have kept for years.
+// On Windows that copy comes with the driver, and so is the one to use.
+std::vector<Path> chosen_folders() {
+  const Path root = os::variable("ROCM_PATH");
+  if (os::kIsWindows || root.empty()) return {};
+  std::vector<Path> folders = listed_folders("LD_LIBRARY_PATH");
+  folders.push_back(root / kLibraryFolder);
+  return folders;
+}
+
 // Those that the system does not search by itself.
 std::vector<Path> sdk_folders() {
-  const std::string root = os::variable(os::kIsWindows ? "HIP_PATH" : "ROCM_PATH");
-  if (!os::kIsWindows) return {Path(root.empty() ? "/opt/rocm" : root) / kLibraryFolder};
-  std::vector<Path> folders = {Path(root) / kLibraryFolder};
-  const std::string searched = os::variable("PATH");
-  for (const std::string_view folder : split(searched, ';'))
-    folders.emplace_back(std::string(folder));
+  if (!os::kIsWindows) return {Path("/opt/rocm") / kLibraryFolder};
+  std::vector<Path> folders = listed_folders("PATH");
+  folders.insert(folders.begin(), Path(os::variable("HIP_PATH")) / kLibraryFolder);
   std::erase_if(folders, [](const Path& folder) { return !folder.is_absolute(); });
   return folders;
 }
@@ -75,6 +90,7 @@ std::vector<std::string> installed_libraries(std::string_view stem) {
     for (const Path& copy : entries(folder, is_copy)) paths.push_back(copy.string());
   };
   std::ranges::for_each(python_folders(), add_copies);
+  std::ranges::for_each(chosen_folders(), add_copies);
 
   // HIP's version keeps rising. The plain name is the development files' link on Linux, and the
   // oldest version on Windows.

@@ -10,7 +10,7 @@ namespace tw::gpu {
 // The path of a copy that the process has loaded. Empty if there is none.
 std::string loaded_library(std::string_view stem);
 
-// What to try to open, in order: copies in the active Python environment, and then the system's.
+// What to try to open, in order: the Python environment's copies, ROCM_PATH's, and the system's.
 std::vector<std::string> installed_libraries(std::string_view stem);
 
 }  // namespace tw::gpu

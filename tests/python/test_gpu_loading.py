@@ -157,6 +157,14 @@ print(json.dumps([*{{line[line.index("/"):-1] for line in mapped}}]))"""
     assert runtimes("", VIRTUAL_ENV=active) == [str(wheel)]
     assert runtimes(f"ctypes.CDLL({str(private)!r})", VIRTUAL_ENV=active) == [str(private)]
 
+    sdk = tmp_path / "rocm/lib/libamdhip64.so.6"
+    sdk.parent.mkdir(parents=True)
+    shutil.copy(system, sdk)
+    chosen = {"VIRTUAL_ENV": "", "CONDA_PREFIX": "", "ROCM_PATH": str(tmp_path / "rocm")}
+    assert runtimes("", **chosen) == [str(system.resolve())]
+    # The linker read the variable at the start, so its folder now passes for the system's.
+    assert runtimes("import os; del os.environ['LD_LIBRARY_PATH']", **chosen) == [str(sdk)]
+
 
 @pytest.mark.parametrize("architecture", ["", "gfx1151", "gfx1201", "gfx942"])
 @pytest.mark.parametrize("limit", [256 << 20, 0])
