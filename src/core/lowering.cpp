@@ -102,11 +102,10 @@ std::vector<PhaseRun> split_into_phases(const SlidingAxis& whole) {
     SlidingAxis& axis = run.axis;
     axis.outputs.narrow(run.origin, first_output, whole.outputs.size, stride);
     axis.taps.narrow(run.origin, tap, whole.taps.size, tap_gap);
-    run.origin.advance(axis.taps.step, axis.taps.size - 1);
-    axis.taps.step = times(axis.taps.step, -1);
     axis.stride = 1;
     axis.dilation = axis.taps.size > 1 ? whole.dilation / common : 1;
-    axis.first_input = (first_output - reached) / stride - (axis.taps.size - 1) * axis.dilation;
+    axis.first_input = (first_output - reached) / stride;
+    reverse_taps(axis, run.origin);
     if (runs.empty() || !runs.back().extend(run)) runs.push_back(run);
   }
   return runs;
@@ -185,6 +184,12 @@ Lowering::Lowering(const ConvProblem& conv)
   if (!conv.bias) return;
   bias_gradient = bias_gradient_of(conv, *conv.bias);
   bias_slots = {.weight = kBias, .output = kOutput, .addend = slot_of(kBiasResidual)};
+}
+
+void reverse_taps(SlidingAxis& axis, Offsets& origin) {
+  origin.advance(axis.taps.step, axis.taps.size - 1);
+  axis.taps.step = times(axis.taps.step, -1);
+  axis.first_input -= (axis.taps.size - 1) * axis.dilation;
 }
 
 bool merge(Loop& inner, const Loop& outer) {

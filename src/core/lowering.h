@@ -42,6 +42,9 @@ struct Lowering {
 // The same nest, with axes of one tap merged wherever they continue one another in every tensor.
 Correlation flattened(Correlation nest);
 
+// Turns taps that reach back from first_input into the same taps, last first, reaching forward.
+void reverse_taps(SlidingAxis& axis, Offsets& origin);
+
 // Merges `outer` into `inner` if stepping along it is the same as stepping on past inner's end.
 bool merge(Loop& inner, const Loop& outer);
 

@@ -1,12 +1,13 @@
 // The limits of the banded kernels, and where they keep a plane. The solver cuts a nest to fit.
 #pragma once
 
+#include "cpu/cache_line.h"
 #include "cpu/conv_task.h"
 
 namespace tw::cpu {
 
 // A tile of outputs is a band of rows, by one cache line of lanes.
-constexpr int kBandRows = 4, kBandLanes = 16;
+constexpr int kBandRows = 4, kBandLanes = kLineWords;
 // The most on each axis.
 constexpr int kBandStride = 2;
 constexpr int kBandTaps = 5;       // Of a depthwise layer.
@@ -27,10 +28,10 @@ struct PlaneSteps {
 TW_INLINE PlaneSteps input_steps(const ConvTask& task, Index groups) {
   const SlidingAxis& width = task.nest.axes[3];
   if (task.lanes == Lanes::kPixels) return {1, round_up(width.range(), kBandLanes)};
-  const Index lines = ceil_div(groups * task.nest.channels.size, kBandLanes);
-  if (task.lanes == Lanes::kGroups) return {lines * kBandLanes, width.inputs * lines * kBandLanes};
+  const Index channels = round_up(groups * task.nest.channels.size, kBandLanes);
+  if (task.lanes == Lanes::kGroups) return {channels, width.inputs * channels};
   // Tiles of filters read a line once for each channel, so odd steps keep the lines in the cache.
-  return {(lines | 1) * kBandLanes, (width.inputs | 1) * (lines | 1) * kBandLanes};
+  return {padded_step(channels), padded_step(width.inputs * padded_step(channels))};
 }
 
 TW_INLINE PlaneSteps output_steps(const ConvTask& task, Index groups) {

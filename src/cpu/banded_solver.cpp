@@ -49,9 +49,8 @@ ConvTask task_of(const Lowering& lowering) {
   for (const int a : {2, 3}) {
     SlidingAxis& axis = task.nest.axes[a];
     task.input_spacing[a] = std::exchange(axis.stride, 1);
-    task.nest.origin.advance(axis.taps.step, axis.taps.size - 1);
-    axis.taps.step.weight = -axis.taps.step.weight;
-    axis.first_input = -axis.first_input - (axis.taps.size - 1);
+    axis.first_input = -axis.first_input;
+    reverse_taps(axis, task.nest.origin);
   }
   return task;
 }
@@ -69,11 +68,13 @@ double plane_cycles(const ConvTask& task, const Cut& cut, bool sums_weights, con
   const bool by_pixel = task.lanes == Lanes::kPixels;
   const Index element = size_of(nest.dtype), gap = task.input_spacing[2];
   const Index groups = by_pixel ? 1 : cut.groups.most, rows = cut.outputs[2].most;
+  const bool has_epilogue = nest.activation != Activation::kNone || nest.groups.step.addend != 0 ||
+                            width.outputs.step.addend != 0;
   const Traffic planes[] = {
       {rows_under(task, rows), width.inputs, width.input_stride, groups * nest.channels.size,
        nest.groups.step.input / nest.channels.size, task.lanes == Lanes::kGroups},
       {rows, width.outputs.size, width.outputs.step.output, groups * nest.filters.size,
-       nest.groups.step.output / nest.filters.size, nest.activation == Activation::kNone}};
+       nest.groups.step.output / nest.filters.size, sums_weights || !has_epilogue}};
   double copied = 0, copying = 0, fetching = 0;
   for (const Traffic& plane : planes) {
     const double elements = volume(plane.rows, plane.width, plane.channels);

@@ -129,7 +129,7 @@ Method bias_gradient_method(const Correlation& nest, const Device& device) {
                 {},
                 {}};
   make_whole(method.task.cut, nest);
-  (planar ? method.units.outputs[3] : method.units.filters).most = 16;
+  (planar ? method.units.outputs[3] : method.units.filters).most = kLineWords;
   method.cost = [=](const Cut& cut) {
     double pixels = 1;
     for (const Slicing& outputs : cut.outputs) pixels *= volume(outputs.most);

@@ -59,7 +59,8 @@ Cost cost_of(const Correlation& nest, const Cut& cut, Lanes across, bool sums_we
     const Run others = groups > 1 ? by_groups : Run{count, planes.step.*role == element};
     // Planes that are gathered from channels-last pixels take a cache line from each.
     const bool gathers = !by_group && nest.groups.size > 1 && planes.step.*role == element;
-    const double lines = gathers ? elements * volume(ceil_div(groups * count * element, 64)) : 0;
+    const double lines =
+        gathers ? elements * volume(ceil_div(groups * count * element, kLineBytes)) : 0;
     return lines * kGatheredLineCycles + copy_cycles(device, elements * volume(groups, count),
                                                      by_group ? by_groups : along_width,
                                                      by_group ? along_width : others);
@@ -121,9 +122,9 @@ Offer direct_conv(const ConvProblem& conv, const Device& device, const Allowance
                       return cost_of(nest, cut, across, sums_weights, device);
                     }};
       make_whole(method.task.cut, nest);
-      (across == Lanes::kGroups ? method.units.groups : method.units.outputs[3]).most = 16;
+      (across == Lanes::kGroups ? method.units.groups : method.units.outputs[3]).most = kLineWords;
       // Less than a cache line of a channels-last tensor would cost as much as all of it.
-      if (nest.channels.step.input == size_of(nest.dtype)) method.units.channels.most = 16;
+      if (nest.channels.step.input == size_of(nest.dtype)) method.units.channels.most = kLineWords;
       if (const int along = sliding_axis(across); slide_stride(nest, across) > 0) {
         // Fixed, since the number of taps that slide together sets the order of a sum.
         method.units.taps[along].most = method.task.cut.taps[along].most =

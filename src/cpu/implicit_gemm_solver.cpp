@@ -46,9 +46,10 @@ Cost cost_of(const Correlation& nest, const Cut& cut, bool sums_weights, double 
   const bool planar =
       sums_weights || (!channels.contiguous && channels.length < device.kernels->lanes);
   const bool strays = channels.contiguous && nest.groups.size > 1;
-  const double patch = copy_cycles(device, patch_pixels(nest, cut) * volume(channels.length),
+  const double places = patch_pixels(nest, cut);
+  const double patch = copy_cycles(device, places * volume(channels.length),
                                    planar ? inputs : channels, planar ? channels : inputs) +
-                       (strays ? patch_pixels(nest, cut) * kStrayRunCycles : 0);
+                       (strays ? places * kStrayRunCycles : 0);
   const double weights =
       weight_cycles(device, nest, cut, {filters, nest.filters.step.weight == element});
   const double outputs =

@@ -13,6 +13,7 @@
 #include "core/quantizer.h"
 #include "core/sparsity.h"
 #include "cpu/attention_task.h"
+#include "cpu/cache_line.h"
 #include "cpu/conv_task.h"
 
 namespace tw::cpu {

@@ -7,7 +7,7 @@
 namespace tw::cpu {
 
 // Everything is held in lines of this many channels, filters or groups: a cache line of floats.
-constexpr Index kLine = 16;
+constexpr Index kLine = kLineWords;
 constexpr Index kMostFourierPoints = 2048;
 
 // For each of a tile's products, a matrix of lines: [line of lanes][item][kLine].
@@ -15,9 +15,8 @@ struct ProductPlanes {
   Index items = 0, step = 0, words = 0;
 
   TW_INLINE ProductPlanes() = default;
-  // An odd number of cache lines apart, so that the planes use every cache set.
   TW_INLINE ProductPlanes(Index products, Index lines, Index count)
-      : items(count), step((lines * count | 1) * kLine), words(products * step) {}
+      : items(count), step(padded_step(lines * count * kLine)), words(products * step) {}
 };
 
 struct TransformLayout {

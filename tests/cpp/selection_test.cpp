@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/lowering.h"
+#include "core/text.h"
 #include "select/plan.h"
 #include "tuning/similarity.h"
 
@@ -31,6 +32,20 @@ TEST(Selection, FewRowsTakeTheirOwnPath) {
   EXPECT_EQ(choice("matmul m=16 n=4096 k=4096 layout=nt"), "cpu_few_rows");
   EXPECT_EQ(choice("matmul m=1 n=4096 k=4096"), "cpu_few_rows");
   EXPECT_EQ(choice("matmul m=2048 n=2048 k=2048"), "cpu_tiled");
+}
+
+// UBSan sees any size that overflows on the way.
+TEST(Selection, DirectPlansLayersThatAreAlmostAllPadding) {
+  for (const char* layer :
+       {"weight=16x1x3x3 groups=16", "weight=16x8x3x3 groups=2", "weight=16x1x5x5 groups=16"}) {
+    for (const char* pad : {"1000000000000x1", "1000000000000x200", "1x1000000000000"}) {
+      for (const char* pass :
+           {"", "stride=2", "direction=data_gradient stride=2", "bias direction=weight_gradient"}) {
+        const std::string line = concat("conv input=1x16x4x20 ", layer, " pad=", pad, " ", pass);
+        EXPECT_EQ(choice(line.c_str(), "solver", "direct"), "cpu_direct") << line;
+      }
+    }
+  }
 }
 
 TEST(Selection, AForcedSolverRunsOrSaysWhyNot) {

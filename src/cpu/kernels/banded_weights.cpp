@@ -78,14 +78,13 @@ class BandedWeights {
 
   void add_one_group(Index group) {
     const Index width = task_.nest.axes[3].outputs.size;
-    const auto repeated = static_cast<float>(round_up(width, kBandLanes) - width);
+    const Index repeated = round_up(width, kBandLanes) - width;
     float* totals = buffers_.totals + group / kBandLanes * tile_words_ + group % kBandLanes;
     for (Index word = 0; word < tile_words_; word += kBandLanes) {
       Vec sum{};
       unroll<kBandVectors>([&](auto v) TW_INLINE_LAMBDA {
         const float* whole = buffers_.weights + word + v * kLanes;
-        const auto is_new = lane_numbers() + static_cast<float>(v * kLanes) >= repeated;
-        sum += load(whole) + (is_new ? load(whole + tile_words_) : Vec{});
+        sum += load(whole) + lanes_after(load(whole + tile_words_), repeated - v * kLanes);
       });
       totals[word] += sum_lanes(sum);
     }

@@ -29,8 +29,8 @@ template <DType T>
 float sum_run(const std::byte* first, Index count) {
   const Index whole = (count - 1) / kLanes;
   const Vec last = load_elements<T>(first + (count - kLanes) * size_of(T));
-  const auto is_new = lane_numbers() >= static_cast<float>((whole + 1) * kLanes - count);
-  return sum_lanes(sum_vectors<T>(first, whole, kLanes * size_of(T)) + (is_new ? last : Vec{}));
+  const Index repeated = (whole + 1) * kLanes - count;
+  return sum_lanes(sum_vectors<T>(first, whole, kLanes * size_of(T)) + lanes_after(last, repeated));
 }
 
 // Of a matrix of pixels × filters: runs of pixels, or else whole vectors of filters.

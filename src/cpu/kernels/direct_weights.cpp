@@ -16,7 +16,7 @@ struct Operands {
 
   TW_INLINE void add(Index weight, Vec sum) const {
     float* total = totals + weight * total_words;
-    store(total, load(total) + (lane_numbers() < static_cast<float>(lanes) ? sum : Vec{}));
+    store(total, load(total) + first_lanes(sum, lanes));
   }
 };
 

@@ -65,9 +65,8 @@ class MatmulOperands {
     for (Index i = 0; i < task_.rows; ++i) {
       Vec lanes = {};
       for (Index k = 0; k < words; k += kLanes) {
-        const auto exists = lane_numbers() < static_cast<float>(words - k);
         const Vec some = load(buffers_.patch + i * row_step_ + k);
-        lanes = Format::multiply_add(lanes, exists ? some : Vec{}, ones);
+        lanes = Format::multiply_add(lanes, first_lanes(some, words - k), ones);
       }
       buffers_.row_sums[i] = (block > 0 ? buffers_.row_sums[i] : 0) + sum_lanes(lanes);
     }

@@ -30,11 +30,6 @@ void unpack(const float* sums, Index step, Index rows, Index columns, const Resu
 // The same for bytes, each of which is in the bits of a float.
 void write_codes(const float* codes, Index step, Index rows, Index columns, const Destination& to);
 
-// The least odd number of cache lines that holds `words`. Rows that far apart use every cache set.
-TW_INLINE constexpr Index padded_step(Index words) {
-  return (ceil_div(words, kLineWords) | 1) * kLineWords;
-}
-
 // Calls body(first, count, stride) for each run of evenly spaced offsets.
 template <class Body>
 TW_INLINE void for_each_run(const Index* offsets, Index count, const Body& body) {

@@ -9,6 +9,7 @@
 
 #include "core/dtype.h"
 #include "core/index.h"
+#include "cpu/cache_line.h"
 
 #include TW_ISA_HEADER
 
@@ -18,8 +19,6 @@
 namespace tw::cpu::TW_ISA {
 
 constexpr float kInfinity = __builtin_inff();
-constexpr Index kLineBytes = 64;
-constexpr Index kLineWords = kLineBytes / 4;
 
 template <int N>
 using Constant = std::integral_constant<int, N>;
@@ -52,6 +51,14 @@ TW_INLINE Vec splat(float x) {
 TW_INLINE Vec lane_numbers() {
   return []<int... I>(std::integer_sequence<int, I...>)
              TW_INLINE_LAMBDA { return Vec{I...}; }(std::make_integer_sequence<int, kLanes>{});
+}
+
+// The first `count` lanes, or all the others, with zeros in place of the rest.
+TW_INLINE Vec first_lanes(Vec x, Index count) {
+  return lane_numbers() < static_cast<float>(count) ? x : Vec{};
+}
+TW_INLINE Vec lanes_after(Vec x, Index count) {
+  return lane_numbers() < static_cast<float>(count) ? Vec{} : x;
 }
 
 TW_INLINE Vec load(const float* from) { return read_unaligned<Vec>(from); }
