@@ -16,32 +16,42 @@ struct WordView : Words {
   TW_INLINE void set_down(Index i, Index j, Vec x) const { store(data + i + j * column_step, x); }
 };
 
-// Every other element of a row, as under a stride of two. A vector reads nothing past its last.
-template <DType T>
-struct AlternateView : Elements<T, const std::byte> {
-  struct Pick {
-    static constexpr std::uint32_t lane(int i) { return 2 * i + (i < kLanes / 2 ? 0 : 1); }
+// Elements of a row that lie `Gap` apart, as under a stride or among a filter's phases. Loads that
+// overlap by one element bring them into different lanes, and read nothing past the last.
+template <DType T, int Gap>
+struct SpacedView : Elements<T, const std::byte> {
+  template <int Load>
+  struct Blend {
+    static constexpr std::uint32_t lane(int i) { return i % Gap == Load ? kLanes + i : i; }
+  };
+  struct InOrder {
+    static constexpr std::uint32_t lane(int i) { return i * Gap % kLanes + i * Gap / kLanes; }
   };
 
   TW_INLINE static bool runs_across() { return true; }
   TW_INLINE static bool runs_down() { return false; }
   TW_INLINE Vec get_across(Index i, Index j) const {
     const std::byte* first = this->matrix.at(i, j);
-    return shuffle<Pick>(load_elements<T>(first),
-                         load_elements<T>(first + (kLanes - 1) * size_of(T)));
+    Vec all = load_elements<T>(first);
+    unroll<Gap - 1>([&](auto n) TW_INLINE_LAMBDA {
+      const Vec more = load_elements<T>(first + (n + 1) * (kLanes - 1) * size_of(T));
+      all = in_register(shuffle<Blend<n + 1>>(all, more));
+    });
+    return shuffle<InOrder>(all, all);
   }
 };
 
 // Returns false, and copies nothing, unless such rows or columns are the best way through.
-bool pack_alternating(const Source& from, Index rows, Index columns, const Words& to) {
+template <int Gap>
+bool pack_spaced(const Source& from, Index rows, Index columns, const Words& to) {
   const Index element = size_of(from.dtype);
   if (from.row_stride == element || from.column_stride == element) return false;
-  const bool across = from.column_stride == 2 * element && columns >= kLanes;
-  if (!across && (from.row_stride != 2 * element || rows < kLanes)) return false;
+  const bool across = from.column_stride == Gap * element && columns >= kLanes;
+  if (!across && (from.row_stride != Gap * element || rows < kLanes)) return false;
   const Words turned{to.data, to.column_step, to.row_step};
   with_dtype(from.dtype, [&](auto dtype) {
-    copy(AlternateView<dtype>{{across ? from : from.transposed()}}, WordView{across ? to : turned},
-         across ? rows : columns, across ? columns : rows);
+    copy(SpacedView<dtype, Gap>{{across ? from : from.transposed()}},
+         WordView{across ? to : turned}, across ? rows : columns, across ? columns : rows);
   });
   return true;
 }
@@ -140,10 +150,9 @@ void rescale(float* values, Index width, Index rows, Index columns, const Result
   Rescaling& rescaling = *result.rescaling;
   Peaks peaks = raised(Peaks{}, splat(from_bits(rescaling.peak)));
   for (Index j = 0; j < columns; j += kLanes) {
-    const auto exists = lane_numbers() < static_cast<float>(columns - j);
     for (Index i = 0; i < rows; ++i) {
       float* at = values + i * width + j;
-      peaks = raised(peaks, exists ? load(at) : Vec{});
+      peaks = raised(peaks, first_lanes(load(at), columns - j));
       const Vec scaled = load(at) * rescaling.factor;
       store(at, narrows ? as_floats(format.narrow<Bits>(scaled)) : scaled);
     }
@@ -209,7 +218,7 @@ void pack(const Source& from, Index rows, Index terms, const Words& to) {
     copy(Fp8View<E4m3Codes>{from, {}}, words, rows, terms);
   } else if (is_fp8(from.dtype)) {
     copy(Fp8View<Fp8Codes>{from, {format_of(from.dtype)}}, words, rows, terms);
-  } else if (!pack_alternating(from, rows, terms, to)) {
+  } else if (!pack_spaced<2>(from, rows, terms, to) && !pack_spaced<4>(from, rows, terms, to)) {
     pack_exactly(from, rows, terms, to);
   }
 }
