@@ -106,8 +106,10 @@ Cost cost_of(const ConvTask& task, const Cut& cut, bool sums_weights, const Devi
   const Index groups = cut.groups.most, rows = cut.outputs[2].most;
   const Index filters = round_up(groups * nest.filters.size, kBandLanes);
   const double weights = volume(filters, nest.channels.size, nest.taps());
-  const double planes = volume(nest.axes[0].outputs.size,
-                               cut.outputs[2].count(nest.axes[2].outputs), by_pixel ? groups : 1);
+  // A last box with fewer rows costs that much less.
+  const Index height = round_up(nest.axes[2].outputs.size, min(rows, kBandRows));
+  const double planes =
+      volume(nest.axes[0].outputs.size, max(height, rows), by_pixel ? groups : 1) / volume(rows);
   const double box_cycles =
       kCopyCycles * volume(by_pixel ? groups : 1) + (sums_weights ? weights * kStraightCopy : 0);
   Cost cost{volume(cut.filter_sets(nest)) *
