@@ -34,7 +34,8 @@ bool sets_share_lines(const ConvTask& task) {
   constexpr Index kNarrowBytes = 128;
   const Correlation& nest = task.nest;
   const Index element = size_of(nest.dtype), groups = task.cut.groups.most;
-  if (nest.phases[2].size > 1 && std::abs(nest.phases[2].step.output) < kNarrowBytes) return true;
+  const bool splits_phases = nest.phases[2].size > 1 && !task.cut.joins_phases;
+  if (splits_phases && std::abs(nest.phases[2].step.output) < kNarrowBytes) return true;
   return nest.groups.size > groups && nest.channels.step.input == element &&
          groups * nest.channels.size * element <= kNarrowBytes;
 }

@@ -30,9 +30,11 @@ struct Slicing {
 struct Cut {
   Slicing groups, filters, channels;
   Slicing outputs[kSlidingAxes], taps[kSlidingAxes];
+  bool joins_phases = false;  // Whether a set has its filters in every stride phase, or in one.
 
   TW_INLINE Index filter_sets(const Correlation& nest) const {
-    return filters.count(nest.filters) * nest.phase_count() * groups.count(nest.groups);
+    return filters.count(nest.filters) * (joins_phases ? 1 : nest.phase_count()) *
+           groups.count(nest.groups);
   }
   TW_INLINE Index boxes(const Correlation& nest) const {
     Index count = 1;
@@ -47,7 +49,9 @@ struct Cut {
 
   TW_INLINE Correlation filter_set(Correlation nest, Index index) const {
     nest.filters.narrow(nest.origin, filters.take(nest.filters, index), filters.most);
-    for (Loop& phases : nest.phases) phases.narrow(nest.origin, take_digit(index, phases.size), 1);
+    for (Loop& phases : nest.phases) {
+      if (!joins_phases) phases.narrow(nest.origin, take_digit(index, phases.size), 1);
+    }
     nest.groups.narrow(nest.origin, groups.take(nest.groups, index), groups.most);
     return nest;
   }

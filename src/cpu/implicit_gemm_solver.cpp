@@ -33,9 +33,22 @@ void cut_terms(Method& method, const Kernels& kernels) {
       even_block(nest.channels.size, words * per_word, unit * per_word);
 }
 
+// The sums' columns, if a task has so many filters in every phase.
+Index joined_columns(const Correlation& nest, Index filters, const Kernels& kernels) {
+  return nest.phases[0].size * nest.phases[1].size * kPanelColumns *
+         ceil_div(filters, panel_filters(nest, kernels.tile_columns));
+}
+
+bool can_join_phases(const Correlation& nest, const Kernels& kernels) {
+  return nest.phase_count() > 1 && nest.filters.size % kernels.tile_columns == 0 &&
+         panel_filters(nest, kernels.tile_columns) > 0 &&
+         joined_columns(nest, 1, kernels) <= kBlockColumns;
+}
+
 Cost cost_of(const Correlation& nest, const Cut& cut, bool sums_weights, double multiplied,
              const Device& device) {
   const Index element = size_of(nest.dtype), filters = cut.filters.most;
+  const Index phases = cut.joins_phases ? nest.phase_count() : 1;
   const Index pixels = cut.box_pixels(), terms = cut.channels.most * cut.block_taps();
   const Index words =
       ceil_div(cut.channels.most, terms_per_word(nest, *device.kernels)) * cut.block_taps();
@@ -51,10 +64,12 @@ Cost cost_of(const Correlation& nest, const Cut& cut, bool sums_weights, double 
                                    planar ? inputs : channels, planar ? channels : inputs) +
                        (strays ? places * kStrayRunCycles : 0);
   const double weights =
+      volume(phases) *
       weight_cycles(device, nest, cut, {filters, nest.filters.step.weight == element});
-  const double outputs =
-      copy_cycles(device, volume(pixels, filters), {filters, nest.filters.step.output == element},
-                  {cut.outputs[3].most, nest.axes[3].outputs.step.output == element});
+  const Index abreast = cut.joins_phases ? nest.phases[2].size : 1;
+  const double outputs = copy_cycles(
+      device, volume(pixels, phases, filters), {filters, nest.filters.step.output == element},
+      {cut.outputs[3].most * abreast, nest.axes[3].outputs.step.output == abreast * element});
   const double tiles =
       volume(ceil_div(rows, kTileRows), ceil_div(filters, device.kernels->tile_columns));
 
@@ -68,15 +83,17 @@ Cost cost_of(const Correlation& nest, const Cut& cut, bool sums_weights, double 
   const double boxes = volume(cut.boxes(nest)), blocks = volume(cut.term_blocks(nest));
   const double filled = volume(nest.pixels(), nest.channels.size, nest.taps()) /
                         (boxes * blocks * volume(pixels, terms));
-  const double multiplies = multiplied * term_cycles * volume(depth) + tiles * kTileCycles +
-                            volume(pixels) * kPixelCycles;
+  const double multiplies =
+      volume(phases) * (multiplied * term_cycles * volume(depth) + tiles * kTileCycles) +
+      volume(pixels) * kPixelCycles;
   const double each =
       filled * multiplies + patch + (sums_weights ? outputs : weights) + kBlockCycles;
   const double results = sums_weights ? blocks * weights : boxes * outputs * kWriteFactor;
   Cost cost{sets * (boxes * blocks * each + results)};
   cost.require(volume(rows), kBlockRows);
   cost.require(volume(depth), kMaxDepthBlock);
-  cost.require(volume(filters), kBlockColumns);
+  cost.require(volume(cut.joins_phases ? joined_columns(nest, filters, *device.kernels) : filters),
+               kBlockColumns);
   return cost;
 }
 
@@ -93,6 +110,7 @@ Method implicit_gemm_method(const Correlation& nest, bool sums_weights, const De
                 }};
   make_whole(method.task.cut, nest);
   method.task.cut.groups.most = 1;
+  method.task.cut.joins_phases = can_join_phases(nest, kernels);
   method.units.filters.most = kernels.tile_columns;
   if (!sums_weights) cut_terms(method, kernels);
   return method;

@@ -27,8 +27,15 @@ constexpr int kNarrowTileRows = 9;
 // operand from main memory costs about 1% of the multiplies that use it.
 constexpr Index kBlockRows = Index{171} * kTileRows;
 constexpr Index kBlockColumns = 1024;
+// The right operand is packed this many columns at a time, which stay in the L2 cache.
+constexpr Index kPanelColumns = 128;
 constexpr Index kMaxDepthBlock = 512;  // Terms that are summed in registers before they are saved.
 constexpr Index kPatchWords = kBlockRows * kMaxDepthBlock + 1024;
+
+// The most filters that a panel can have of each of the nest's phases along the width.
+TW_INLINE Index panel_filters(const Correlation& nest, Index tile_columns) {
+  return kPanelColumns / nest.phases[2].size / tile_columns * tile_columns;
+}
 
 // A last step, which an output of FP8 needs.
 struct Rescaling {

@@ -16,25 +16,23 @@ TW_INLINE Interval outputs_inside(const SlidingAxis& axis, Index tap) {
 // The share of its taps that a tile multiplies; one if too few are left out to repay the search.
 TW_INLINE double multiplied_share(const Correlation& nest) {
   constexpr Index kMostTaps = 64, kLeastChannels = 16;  // A tile has a bit for each tap.
-  constexpr double kMostShare = 0.8;
+  constexpr double kMostShare = 0.85;
   if (nest.empty() || nest.taps() == 0 || nest.taps() > kMostTaps ||
       nest.channels.size < kLeastChannels) {
     return 1;
   }
-  // A tile needs a tap if any of its pixels does, and so reaches this far along an axis.
-  double share = 1, reach = kTileRows - 1;
-  for (int a = kSlidingAxes - 1; a > 0; --a) {
-    const SlidingAxis& axis = nest.axes[a];
-    const auto outputs = static_cast<double>(axis.outputs.size);
+  double share = 1;
+  for (const SlidingAxis& axis : nest.axes) {
     double needed = 0;
     for (Index tap = 0; tap < axis.taps.size; ++tap) {
-      const Interval inside = outputs_inside(axis, tap);
-      const double reached = inside.empty() ? 0 : static_cast<double>(inside.size()) + reach;
-      needed += reached < outputs ? reached / outputs : 1;
+      needed += static_cast<double>(outputs_inside(axis, tap).size());
     }
-    share *= needed / static_cast<double>(axis.taps.size);
-    reach /= outputs;
+    share *= needed / static_cast<double>(axis.outputs.size) / static_cast<double>(axis.taps.size);
   }
+  // Pixels that need the same taps go together. There are about as many such sets as taps, and a
+  // tile that straddles two needs the taps of both.
+  share *= 1 + static_cast<double>(nest.taps() * kTileRows) / 3 /
+                   static_cast<double>(min(nest.pixels(), kBlockRows / 2));
   return share < kMostShare ? share : 1;
 }
 

@@ -68,6 +68,31 @@ TEST_P(Conv, LayersWithMostTapsInThePaddingMatch) {
   }
 }
 
+TEST_P(Conv, RowsThatAreGroupedByTheirTapsKeepTheirResiduals) {
+  expect_both_layouts_match(GetParam().only("implicit_gemm"),
+                            "input=2x16x12x13 weight=9x16x3x3 pad=8 dilation=8 bias residual");
+}
+
+// The CPU multiplies one patch by every phase's filters, if those fill whole strips.
+TEST_P(Conv, UpsamplingLayersMatch) {
+  if (GetParam().is_gpu) GTEST_SKIP() << "these sizes are the CPU's edges";
+  for (const char* layer :
+       {"input=2x9x5x11 weight=9x64x2x2 stride=2", "input=1x530x3x4 weight=530x320x2x2 stride=2",
+        "input=1x6x4x5 weight=6x80x3x3 stride=3 pad=3", "input=1x5x1x1 weight=5x64x2x2 stride=2",
+        "input=2x10x3x9 weight=10x64x2x2 stride=3x2 groups=2",
+        "input=1x4x5x6 weight=4x64x4x4 stride=2 pad=2", "input=1x7x6x9 weight=7x192x2x1 stride=2x1",
+        "dtype=bf16 input=1x19x2x3x9 weight=19x64x2x2x2 stride=2",
+        "dtype=f16 input=2x5x33 weight=5x48x4 stride=4"}) {
+    for (const char* epilogue : {"", " bias residual activation=relu"}) {
+      expect_both_layouts_match(GetParam().only("implicit_gemm"),
+                                concat(layer, " transposed", epilogue));
+    }
+  }
+  expect_both_layouts_match(
+      GetParam().only("implicit_gemm"),
+      "input=2x64x11x20 weight=7x64x2x2 stride=2 direction=data_gradient accumulate");
+}
+
 TEST_P(Conv, NarrowGroupsMatchAtEveryWidth) {
   if (GetParam().is_gpu) GTEST_SKIP() << "the widths are those of the CPU's tiles";
   for (const Index side : {6, 7, 9, 13, 14, 15, 21, 23, 28}) {

@@ -25,6 +25,7 @@ constexpr const char* kThreadedProblems[] = {
     "conv input=2x72x40x40 weight=72x1x3x3 stride=2 groups=72 direction=data_gradient",
     "conv input=2x72x40x40 weight=72x8x3x3 groups=9 layout=nhwc direction=weight_gradient",
     "conv input=440x1x2 weight=1004x1x1 bias direction=weight_gradient output_strides=3012x1x1004",
+    "conv input=2x40x20x20 weight=40x192x2x2 stride=2 transposed bias",
     "conv input=1x20x9000 weight=20x20x100",
     "conv input=1x70x20x20 weight=40x70x3x3 pad=14 dilation=14",
     "conv input=2x48x28x28 weight=48x8x3x3 pad=1 groups=6 layout=nhwc",

@@ -10,8 +10,10 @@
 
 namespace tw::cpu::TW_ISA {
 
-// The right operand is packed this many columns at a time, which stay in the L2 cache.
-constexpr Index kPanelColumns = 128;
+// Part of a panel's sums, from `word` on, with rows that are `step` words apart.
+struct SumsPart {
+  Index word, step, rows, columns;
+};
 
 struct BlockBuffers {
   PrefetchQueue next_operands, next_outputs;
@@ -35,53 +37,52 @@ void multiply_panel(BlockBuffers& buffers, Index first_row, Index rows, Index co
                     float* sums, Index step, bool add);
 
 // `operands` provides:
+//   panels(), panel_width(panel)  how the columns are cut, into at most kPanelColumns each
 //   load_patch(block)             fills the patch and its offsets, and returns the depth in words
-//   load_panel(column, columns, strip_words)    fills the panel's strips, for the same block
-//   queue_patch(block), queue_panel(block, column, columns)    name what those two will read; the
-//                                                              block may be one past the last
-//   for_each_output(row, rows, column, body)    calls body(first, rows, result) for parts of the
-//                                               result that have even strides, and that unpack()
-//                                               takes
+//   load_panel(panel, strip_words)                  fills the panel's strips, for the same block
+//   queue_patch(block), queue_panel(block, panel)   name what those two will read; the block may be
+//                                                   one past the last
+//   for_each_output(row, panel, sums, body)   calls body(part, result) for parts of those sums
+//   whose
+//                                             results have even strides, and that unpack() takes
 template <class Format, class Operands>
-void block_product(Operands& operands, BlockBuffers& buffers, Index rows, Index columns,
-                   Index depth_blocks) {
+void block_product(Operands& operands, BlockBuffers& buffers, Index rows) {
   // Finished sums are stored while they are still in cache. Whole tiles and whole cache lines.
   constexpr Index kChunkRows = 96;
-  const auto panel_width = [&](Index column) { return min(kPanelColumns, columns - column); };
+  const Index depth_blocks = operands.depth_blocks(), panels = operands.panels();
   buffers.tap_words = 0;
   for (Index block = 0; block < depth_blocks; ++block) {
     const Index words = operands.load_patch(block);
     const bool last_block = block + 1 == depth_blocks;
-    for (Index column = 0; column < columns; column += kPanelColumns) {
-      const Index width = panel_width(column), step = round_up(width, kLanes);
+    for (Index panel = 0; panel < panels; ++panel) {
+      const Index width = operands.panel_width(panel), step = round_up(width, kLanes);
 
       clear_spare_lanes(buffers.panel, width, words, words * kTileColumns);
-      operands.load_panel(column, width, words * kTileColumns);
+      operands.load_panel(panel, words * kTileColumns);
 
       buffers.next_operands.clear();
-      if (column + width < columns) {
-        operands.queue_panel(block, column + width, panel_width(column + width));
+      if (panel + 1 < panels) {
+        operands.queue_panel(block, panel + 1);
       } else {
         operands.queue_patch(block + 1);
-        operands.queue_panel(block + 1, 0, panel_width(0));
+        operands.queue_panel(block + 1, 0);
       }
 
       for (Index row = 0; row < rows; row += kChunkRows) {
-        const Index height = min(kChunkRows, rows - row);
-        float* sums = buffers.sums + (depth_blocks > 1 ? column * rows + row * step : 0);
+        const Index word = depth_blocks > 1 ? panel * kPanelColumns * rows + row * step : 0;
+        const SumsPart chunk{word, step, min(kChunkRows, rows - row), width};
         buffers.next_outputs.clear();
         if (last_block) {
-          operands.for_each_output(row, height, column,
-                                   [&](Index, Index count, const auto& result) {
-                                     buffers.next_outputs.add(result.output, count, width);
-                                   });
+          operands.for_each_output(row, panel, chunk, [&](SumsPart part, const auto& result) {
+            buffers.next_outputs.add(result.output, part.rows, part.columns);
+          });
         }
-        multiply_panel<Format>(buffers, row, height, width, words, sums, step, block > 0);
+        multiply_panel<Format>(buffers, row, chunk.rows, width, words, buffers.sums + word, step,
+                               block > 0);
         if (!last_block) continue;
-        operands.for_each_output(row, height, column,
-                                 [&](Index first, Index count, const auto& result) {
-                                   unpack(sums + first * step, step, count, width, result);
-                                 });
+        operands.for_each_output(row, panel, chunk, [&](SumsPart part, const auto& result) {
+          unpack(buffers.sums + part.word, part.step, part.rows, part.columns, result);
+        });
       }
     }
   }

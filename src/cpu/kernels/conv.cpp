@@ -2,7 +2,7 @@
 //
 // The output is the patch times the weights. The weight gradient is the patch's transpose times the
 // output's gradient: the same patch, with its two tables of offsets exchanged.
-#include "cpu/kernels/block_product.h"
+#include "cpu/kernels/conv_results.h"
 #include "cpu/kernels/entry_points.h"
 #include "cpu/kernels/patch.h"
 #include "cpu/padded_taps.h"
@@ -10,45 +10,13 @@
 namespace tw::cpu::TW_ISA {
 namespace {
 
-// The rows of a result, which are pixels or terms, and whose columns are filters.
-class ResultRows {
- public:
-  ResultRows(const ConvTask& task, Role role, const Correlation& nest, BlockBuffers& buffers)
-      : task_(task), role_(role), nest_(nest), buffers_(buffers) {}
-
-  template <class Body>
-  void for_each_output(Index row, Index rows, Index filter, const Body& body) const {
-    const Index *results = buffers_.output_offsets + row, *addends = buffers_.addend_offsets + row;
-    const auto give = [&](Index first, Index count, Index stride, Index addend_stride) {
-      Offsets at = nest_.origin, step{.addend = addend_stride};
-      at.advance(nest_.filters.step, filter);
-      at.*role_ += results[first];
-      if (task_.addend) at.addend += addends[first];
-      step.*role_ = stride;
-      body(first, count, result_at(task_, role_, at, step, nest_.filters.step));
-    };
-    for_each_run(results, rows, [&](Index first, Index count, Index stride) {
-      if (!task_.addend) return give(first, count, stride, 0);
-      for_each_run(addends + first, count, [&](Index skipped, Index length, Index addend_stride) {
-        give(first + skipped, length, stride, addend_stride);
-      });
-    });
-  }
-
- protected:
-  const ConvTask& task_;
-  Role role_;
-  const Correlation& nest_;
-  BlockBuffers& buffers_;
-};
-
 // A depth block is some channels and a box of taps.
 template <class Format>
-class ForwardOperands : public ResultRows {
+class ForwardOperands : public ConvResults {
  public:
   ForwardOperands(const ConvTask& task, const Correlation& box, const Correlation* next_box,
                   BlockBuffers& buffers)
-      : ResultRows(task, &Offsets::output, box, buffers),
+      : ConvResults(task, &Offsets::output, box, buffers),
         next_box_(next_box),
         skips_padding_(multiplied_share(task.nest) < 1),
         channel_blocks_(task.cut.channels.count(box.channels)),
@@ -82,14 +50,13 @@ class ForwardOperands : public ResultRows {
     return words_for<Format>(block_.channels.size) * block_.taps();
   }
 
-  void load_panel(Index filter, Index filters, Index strip_words) {
+  void load_panel(Index panel, Index strip_words) {
     if (block_.channels.size == 0) return;
     const TermOrder order(in_words(), kTileColumns, skips_padding_);
-    for (Index first = 0; first < filters; first += kTileColumns) {
-      float* strip = buffers_.panel + first / kTileColumns * strip_words + order.first;
-      Loop lanes = block_.filters;
+    for (Index column = 0; column < panel_width(panel); column += kTileColumns) {
+      float* strip = buffers_.panel + column / kTileColumns * strip_words + order.first;
       Offsets origin = block_.origin;
-      lanes.narrow(origin, filter + first, min(kTileColumns, filters - first));
+      const Loop lanes = filters(panel, origin, column, kTileColumns);
       if constexpr (Format::kTerms == 1) {
         Box box(task_, &Offsets::weight, origin, {lanes, 1});
         order.add_terms(box, block_).load(strip);
@@ -110,11 +77,18 @@ class ForwardOperands : public ResultRows {
     queue_inputs(task_, block, block.channels, buffers_.next_operands);
   }
 
-  void queue_panel(Index index, Index filter, Index filters) {
+  void queue_panel(Index index, Index panel) {
     if (index == blocks_) return;
     const Correlation block = task_.cut.term_block(nest_, index);
-    Box box(task_, &Offsets::weight, block.origin, block.filters, filter, filters);
-    TermOrder(block, 1).add_terms(box, block).queue(buffers_.next_operands);
+    const Loop& phases = nest_.phases[2];
+    const Index each = panel_width(panel) / phases.size;
+    const bool share_lines = magnitude(phases.step.weight) < kLineBytes;
+    for (Index phase = 0; phase < (share_lines ? 1 : phases.size); ++phase) {
+      Offsets origin = block.origin;
+      const Loop lanes = filters(panel, origin, phase * each, each);
+      Box box(task_, &Offsets::weight, origin, {lanes, 1});
+      TermOrder(block, 1).add_terms(box, block).queue(buffers_.next_operands);
+    }
   }
 
  private:
@@ -137,7 +111,9 @@ class ForwardOperands : public ResultRows {
     if (patch_.has_padding) {
       clear(buffers_.patch, channels_last ? patch_.words : channel_step_ * channel_words);
     }
-    if (skips_padding_) mark_live_taps();
+    if (!skips_padding_) return;
+    mark_live_taps();
+    group_rows_by_live_taps();
   }
 
   void mark_live_taps() {
@@ -161,6 +137,31 @@ class ForwardOperands : public ResultRows {
     });
   }
 
+  // A tile needs a tap if any of its rows does. Such a box has one block of taps, so its rows keep
+  // this order to the end.
+  void group_rows_by_live_taps() {
+    const Index rows = block_.pixels();
+    Index order[kBlockRows];
+    bool placed[kBlockRows] = {};
+    for (Index first = 0, count = 0; first < rows; ++first) {
+      if (placed[first]) continue;
+      for (Index row = first; row < rows; ++row) {
+        if (buffers_.live_taps[row] != buffers_.live_taps[first]) continue;
+        order[count++] = row;
+        placed[row] = true;
+      }
+    }
+    const auto reorder = [&]<class Entry>(Entry(&table)[kBlockRows]) {
+      Entry before[kBlockRows];
+      __builtin_memcpy(before, table, rows * sizeof(Entry));
+      for (Index row = 0; row < rows; ++row) table[row] = before[order[row]];
+    };
+    reorder(buffers_.live_taps);
+    reorder(buffers_.row_offsets);
+    reorder(buffers_.output_offsets);
+    if (task_.addend) reorder(buffers_.addend_offsets);
+  }
+
   const Correlation* next_box_;
   bool skips_padding_;
   Index channel_blocks_, blocks_;
@@ -170,10 +171,10 @@ class ForwardOperands : public ResultRows {
 };
 
 // A depth block is a box of pixels.
-class WeightGradientOperands : public ResultRows {
+class WeightGradientOperands : public ConvResults {
  public:
   WeightGradientOperands(const ConvTask& task, BlockBuffers& buffers)
-      : ResultRows(task, &Offsets::weight, task.nest, buffers), order_(task.nest, 1) {
+      : ConvResults(task, &Offsets::weight, task.nest, buffers), order_(task.nest, 1) {
     order_.for_each(nest_, [&](Index place, Index channel, const Index* taps) {
       Offsets at;
       at.advance(nest_.channels.step, channel);
@@ -197,10 +198,10 @@ class WeightGradientOperands : public ResultRows {
     return patch.list_windows(box_, buffers_.depth_offsets);
   }
 
-  void load_panel(Index filter, Index filters, Index strip_words) {
-    for (Index first = 0; first < filters; first += kTileColumns) {
-      gradients(box_, filter + first, min(kTileColumns, filters - first))
-          .load(buffers_.panel + first / kTileColumns * strip_words);
+  void load_panel(Index panel, Index strip_words) {
+    for (Index column = 0; column < panel_width(panel); column += kTileColumns) {
+      gradients(box_, panel, column, kTileColumns)
+          .load(buffers_.panel + column / kTileColumns * strip_words);
     }
   }
 
@@ -209,17 +210,18 @@ class WeightGradientOperands : public ResultRows {
       queue_inputs(task_, box(index), nest_.channels, buffers_.next_operands);
   }
 
-  void queue_panel(Index index, Index filter, Index filters) {
+  void queue_panel(Index index, Index panel) {
     if (index < depth_blocks())
-      gradients(box(index), filter, filters).queue(buffers_.next_operands);
+      gradients(box(index), panel, 0, kPanelColumns).queue(buffers_.next_operands);
   }
 
  private:
   Correlation box(Index index) const { return task_.cut.box(nest_, task_.first_box + index); }
 
-  Box gradients(const Correlation& pixels, Index filter, Index filters) const {
-    return Box(task_, &Offsets::output, pixels.origin, pixels.filters, filter, filters)
-        .by_pixels(pixels, kTileColumns);
+  Box gradients(const Correlation& pixels, Index panel, Index column, Index most) const {
+    Offsets origin = pixels.origin;
+    const Loop lanes = filters(panel, origin, column, most);
+    return Box(task_, &Offsets::output, origin, {lanes, 1}).by_pixels(pixels, kTileColumns);
   }
 
   TermOrder order_;
@@ -236,8 +238,7 @@ void conv(const ConvTask& task, std::byte* scratch) {
       const Correlation box = next;
       if (index < task.end_box) next = task.cut.box(task.nest, index);
       ForwardOperands<Format> operands(task, box, index < task.end_box ? &next : nullptr, buffers);
-      block_product<Format>(operands, buffers, box.pixels(), box.filters.size,
-                            operands.depth_blocks());
+      block_product<Format>(operands, buffers, box.pixels());
     }
   });
 }
@@ -245,8 +246,7 @@ void conv(const ConvTask& task, std::byte* scratch) {
 void conv_weights(const ConvTask& task, std::byte* scratch) {
   auto& buffers = buffers_in<BlockBuffers>(scratch);
   WeightGradientOperands operands(task, buffers);
-  block_product<Floats>(operands, buffers, task.nest.channels.size * task.nest.taps(),
-                        task.nest.filters.size, operands.depth_blocks());
+  block_product<Floats>(operands, buffers, task.nest.channels.size * task.nest.taps());
 }
 
 }  // namespace tw::cpu::TW_ISA

@@ -23,6 +23,9 @@ class MatmulOperands {
   // An empty sum still has one block, which writes the bias.
   Index depth_blocks() const { return max(ceil_div(task_.depth, block_terms_), 1); }
 
+  Index panels() const { return ceil_div(task_.columns, kPanelColumns); }
+  Index panel_width(Index panel) const { return columns(panel).size(); }
+
   Index load_patch(Index block) {
     first_term_ = block * block_terms_;
     terms_ = terms(block);
@@ -32,9 +35,9 @@ class MatmulOperands {
     return words_for<Format>(terms_);
   }
 
-  void load_panel(Index column, Index columns, Index strip_words) {
-    pack_strips<Format>(b_, {column, column + columns}, {first_term_, first_term_ + terms_},
-                        buffers_.panel, strip_words);
+  void load_panel(Index panel, Index strip_words) {
+    pack_strips<Format>(b_, columns(panel), {first_term_, first_term_ + terms_}, buffers_.panel,
+                        strip_words);
   }
 
   void queue_patch(Index block) {
@@ -43,18 +46,21 @@ class MatmulOperands {
                                a_.stored(terms(block)));
   }
 
-  void queue_panel(Index block, Index column, Index columns) {
+  void queue_panel(Index block, Index panel) {
     if (block == depth_blocks()) return;
-    buffers_.next_operands.add(b_.from(column, block * block_terms_).transposed(),
-                               b_.stored(terms(block)), columns);
+    buffers_.next_operands.add(b_.from(columns(panel).begin, block * block_terms_).transposed(),
+                               b_.stored(terms(block)), panel_width(panel));
   }
 
   template <class Body>
-  void for_each_output(Index row, Index rows, Index column, const Body& body) const {
-    body(0, rows, task_.result.from(row, column));
+  void for_each_output(Index row, Index panel, SumsPart sums, const Body& body) const {
+    body(sums, task_.result.from(row, columns(panel).begin));
   }
 
  protected:
+  Interval columns(Index panel, Index most = kPanelColumns) const {
+    return Interval{0, task_.columns}.block(panel, most);
+  }
   Index terms(Index block) const { return min(block_terms_, task_.depth - block * block_terms_); }
 
   // From the patch, while it is in the cache.
@@ -100,12 +106,15 @@ class GatedOperands : public MatmulOperands<Format> {
  public:
   using Base::Base;
 
-  Index columns() const {
-    return weights() == 2 ? 2 * round_up(task_.columns, kTileColumns) : task_.columns;
+  Index panels() const { return ceil_div(task_.columns, kPanelColumns / weights()); }
+  Index panel_width(Index panel) const {
+    const Index own = own_columns(panel).size();
+    return weights() == 2 ? 2 * round_up(own, kTileColumns) : own;
   }
 
-  void load_panel(Index column, Index width, Index strip_words) {
-    const Interval own = own_columns(column),
+  void load_panel(Index panel, Index strip_words) {
+    const Index width = panel_width(panel);
+    const Interval own = own_columns(panel),
                    terms = Interval{0, this->terms_}.shifted(this->first_term_);
     for (Index i = 0; i < weights(); ++i) {
       float* strips = buffers_.panel + i * width / 2 / kTileColumns * strip_words;
@@ -114,8 +123,8 @@ class GatedOperands : public MatmulOperands<Format> {
     }
   }
 
-  void queue_panel(Index block, Index column, Index /*width*/) {
-    const Interval own = own_columns(column);
+  void queue_panel(Index block, Index panel) {
+    const Interval own = own_columns(panel);
     for (Index i = 0; i < weights() && block < this->depth_blocks(); ++i) {
       buffers_.next_operands.add(weight(i).from(own.begin, block * this->block_terms_).transposed(),
                                  this->terms(block), own.size());
@@ -123,9 +132,9 @@ class GatedOperands : public MatmulOperands<Format> {
   }
 
   template <class Body>
-  void for_each_output(Index row, Index rows, Index column, const Body& body) const {
-    const Interval own = own_columns(column);
-    body(0, rows, GatedPart{task_.gated->from(row, own.begin), own.size()});
+  void for_each_output(Index row, Index panel, SumsPart sums, const Body& body) const {
+    const Interval own = own_columns(panel);
+    body(sums, GatedPart{task_.gated->from(row, own.begin), own.size()});
   }
 
  private:
@@ -133,9 +142,8 @@ class GatedOperands : public MatmulOperands<Format> {
   Factor weight(Index i) const {
     return {(i == 0 ? task_.b : task_.second_b).transposed(), nullptr};
   }
-  Interval own_columns(Index panel_column) const {
-    return Interval{0, task_.columns}.block(panel_column / kPanelColumns,
-                                            kPanelColumns / weights());
+  Interval own_columns(Index panel) const {
+    return this->columns(panel, kPanelColumns / weights());
   }
 };
 
@@ -146,11 +154,10 @@ void matmul(const MatmulTask& task, std::byte* scratch) {
   with_format(Factor::left(task).dtype(), [&]<class Format>(Format) {
     if (task.gated) {
       GatedOperands<Format> gated(task, buffers);
-      return block_product<Format>(gated, buffers, task.rows, gated.columns(),
-                                   gated.depth_blocks());
+      return block_product<Format>(gated, buffers, task.rows);
     }
     MatmulOperands<Format> operands(task, buffers);
-    block_product<Format>(operands, buffers, task.rows, task.columns, operands.depth_blocks());
+    block_product<Format>(operands, buffers, task.rows);
   });
 }
 
