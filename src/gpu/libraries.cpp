@@ -9,6 +9,7 @@ namespace tw::gpu {
 namespace {
 
 constexpr const char* kLibraryFolder = os::kIsWindows ? "bin" : "lib";
+constexpr int kOldestVersion = 6, kNewestVersion = 20;  // Of HIP, whose version keeps rising.
 
 // In reverse order of name, so that a higher version comes first.
 std::vector<Path> entries(const Path& folder, const auto& is_wanted) {
@@ -46,31 +47,34 @@ std::vector<Path> python_folders() {
   return folders;
 }
 
-std::vector<Path> listed_folders(const char* variable) {
-  const std::string list = os::variable(variable);
-  std::vector<Path> folders;
-  for (const std::string_view folder : split(list, os::kIsWindows ? ';' : ':'))
-    folders.emplace_back(std::string(folder));
-  return folders;
-}
-
-// Those that go before the system's own copy, which a distribution may have kept for years.
-// On Windows that copy comes with the driver, and so is the one to use.
-std::vector<Path> chosen_folders() {
-  const Path root = os::variable("ROCM_PATH");
-  if (os::kIsWindows || root.empty()) return {};
-  std::vector<Path> folders = listed_folders("LD_LIBRARY_PATH");
-  folders.push_back(root / kLibraryFolder);
-  return folders;
-}
-
 // Those that the system does not search by itself.
 std::vector<Path> sdk_folders() {
-  if (!os::kIsWindows) return {Path("/opt/rocm") / kLibraryFolder};
-  std::vector<Path> folders = listed_folders("PATH");
-  folders.insert(folders.begin(), Path(os::variable("HIP_PATH")) / kLibraryFolder);
+  const std::string root = os::variable(os::kIsWindows ? "HIP_PATH" : "ROCM_PATH");
+  if (!os::kIsWindows) return {Path(root.empty() ? "/opt/rocm" : root) / kLibraryFolder};
+  std::vector<Path> folders = {Path(root) / kLibraryFolder};
+  const std::string searched = os::variable("PATH");
+  for (const std::string_view folder : split(searched, ';'))
+    folders.emplace_back(std::string(folder));
   std::erase_if(folders, [](const Path& folder) { return !folder.is_absolute(); });
   return folders;
+}
+
+// A copy under ROCM_PATH goes before the distribution's, which may be years older. It does not if
+// it is too old itself, or the linker's path has one. On Windows, the driver's copy is the one to
+// use.
+std::vector<std::string> chosen_libraries(std::string_view stem) {
+  const Path root = os::variable("ROCM_PATH");
+  if (os::kIsWindows || root.empty()) return {};
+  const auto is_copy = [&](const std::string& file) { return os::is_library_file(file, stem); };
+  const std::string searched = os::variable("LD_LIBRARY_PATH");
+  for (const std::string_view folder : split(searched, ':')) {
+    if (!entries(std::string(folder), is_copy).empty()) return {};
+  }
+  for (int version = kNewestVersion; version >= kOldestVersion; --version) {
+    const Path copy = root / kLibraryFolder / os::library_file(stem, version);
+    if (std::error_code ignored; std::filesystem::exists(copy, ignored)) return {copy.string()};
+  }
+  return {};
 }
 
 }  // namespace
@@ -90,11 +94,9 @@ std::vector<std::string> installed_libraries(std::string_view stem) {
     for (const Path& copy : entries(folder, is_copy)) paths.push_back(copy.string());
   };
   std::ranges::for_each(python_folders(), add_copies);
-  std::ranges::for_each(chosen_folders(), add_copies);
+  for (const std::string& chosen : chosen_libraries(stem)) paths.push_back(chosen);
 
-  // HIP's version keeps rising. The plain name is the development files' link on Linux, and the
-  // oldest version on Windows.
-  constexpr int kNewestVersion = 20;
+  // The plain name is the development files' link on Linux, and the oldest version on Windows.
   if (!os::kIsWindows) paths.push_back(os::library_file(stem));
   for (int version = kNewestVersion; version > 0; --version) {
     paths.push_back(os::library_file(stem, version));

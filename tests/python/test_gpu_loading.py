@@ -163,7 +163,10 @@ print(json.dumps([*{{line[line.index("/"):-1] for line in mapped}}]))"""
     chosen = {"VIRTUAL_ENV": "", "CONDA_PREFIX": "", "ROCM_PATH": str(tmp_path / "rocm")}
     assert runtimes("", **chosen) == [str(system.resolve())]
     # The linker read the variable at the start, so its folder now passes for the system's.
-    assert runtimes("import os; del os.environ['LD_LIBRARY_PATH']", **chosen) == [str(sdk)]
+    unlisted = "import os; del os.environ['LD_LIBRARY_PATH']"
+    assert runtimes(unlisted, **chosen) == [str(sdk)]
+    sdk.rename(sdk.with_suffix(".5"))
+    assert runtimes(unlisted, **chosen) == [str(system.resolve())]
 
 
 @pytest.mark.parametrize("architecture", ["", "gfx1151", "gfx1201", "gfx942"])
