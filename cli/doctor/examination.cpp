@@ -86,11 +86,20 @@ class Probes {
   std::map<std::string, std::string> variables_ = isolation(scratch_);
 };
 
+// A damaged wheel has none to give. The runtime's probe then reports the cause.
+Value gpu_targets() {
+  try {
+    return gpu::built_targets();
+  } catch (const Error&) {
+    return Value::array();
+  }
+}
+
 Value describe_build() {
   return {{"version", TW_VERSION_TEXT},
           {"compiler", __VERSION__},
           {"program", os::own_binary().string()},
-          {"gpu_targets", gpu::built_targets()}};
+          {"gpu_targets", gpu_targets()}};
 }
 
 Value changed_settings(const Context& context) {

@@ -89,6 +89,8 @@ def assert_the_command_borrows_the_librarys_gpu_code(package):
     library.rename(package / "moved")
     alone = command(program, "info")
     assert (alone.returncode, f"needs its own wheel's {library}" in alone.stderr) == (1, True)
+    (report,) = command(program, "doctor", "--json").records
+    assert "needs its own wheel's" in str(report["probe_faults"])
     (package / "moved").rename(library)
 
 
