@@ -16,7 +16,7 @@ TW_INLINE Interval outputs_inside(const SlidingAxis& axis, Index tap) {
 // The share of its taps that a tile multiplies; one if too few are left out to repay the search.
 TW_INLINE double multiplied_share(const Correlation& nest) {
   constexpr Index kMostTaps = 64, kLeastChannels = 16;  // A tile has a bit for each tap.
-  constexpr double kMostShare = 0.85;
+  constexpr double kMostShare = 0.85, kLeastSkippedTerms = 45;
   if (nest.empty() || nest.taps() == 0 || nest.taps() > kMostTaps ||
       nest.channels.size < kLeastChannels) {
     return 1;
@@ -33,7 +33,8 @@ TW_INLINE double multiplied_share(const Correlation& nest) {
   // tile that straddles two needs the taps of both.
   share *= 1 + static_cast<double>(nest.taps() * kTileRows) / 3 /
                    static_cast<double>(min(nest.pixels(), kBlockRows / 2));
-  return share < kMostShare ? share : 1;
+  const double skipped = (1 - share) * static_cast<double>(nest.taps() * nest.channels.size);
+  return share < kMostShare && skipped >= kLeastSkippedTerms ? share : 1;
 }
 
 }  // namespace tw::cpu

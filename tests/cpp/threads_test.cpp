@@ -4,6 +4,7 @@
 #endif
 
 #include <atomic>
+#include <cmath>
 #include <thread>
 
 #include "checks.h"
@@ -63,6 +64,27 @@ TEST(Threads, TheBitsDoNotDependOnTheirNumber) {
       const Plan plan = plan_on(line, threads);
       EXPECT_GT(plan.configuration().threads, 1) << line;
       EXPECT_TRUE(result_bits(plan) == expected) << line << " on " << threads;
+    }
+  }
+}
+
+TEST(Threads, AnInfiniteWeightMeetsAllThePaddingOnAnyNumber) {
+  for (const Index threads : {1, 2, 3, 8}) {
+    Context context;
+    context.set("device", "cpu");
+    context.set("solver", "implicit_gemm");
+    context.set("threads", concat(threads));
+    const Plan plan(parse_problem("conv input=1x70x20x20 weight=40x70x3x3 pad=14 dilation=14"),
+                    context);
+    Data data(plan.problem(), 0);
+    data.set(ConvProblem::kWeight, {0, 0, 0, 0}, INFINITY);
+    std::vector<std::byte> workspace(plan.workspace());
+    plan.run(data.buffers(), {workspace.data()});
+    for (Index y = 0; y < 20; ++y) {
+      for (Index x = 0; x < 20; ++x) {
+        EXPECT_EQ(std::isnan(data.get(ConvProblem::kOutput, {0, 0, y, x})), y < 14 || x < 14);
+        EXPECT_TRUE(std::isfinite(data.get(ConvProblem::kOutput, {0, 1, y, x})));
+      }
     }
   }
 }

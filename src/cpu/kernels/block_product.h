@@ -42,9 +42,8 @@ void multiply_panel(BlockBuffers& buffers, Index first_row, Index rows, Index co
 //   load_panel(panel, strip_words)                  fills the panel's strips, for the same block
 //   queue_patch(block), queue_panel(block, panel)   name what those two will read; the block may be
 //                                                   one past the last
-//   for_each_output(row, panel, sums, body)   calls body(part, result) for parts of those sums
-//   whose
-//                                             results have even strides, and that unpack() takes
+//   for_each_output(row, panel, sums, body)         calls body(part, result) for each part whose
+//                                                   result has even strides; unpack() takes them
 template <class Format, class Operands>
 void block_product(Operands& operands, BlockBuffers& buffers, Index rows) {
   // Finished sums are stored while they are still in cache. Whole tiles and whole cache lines.

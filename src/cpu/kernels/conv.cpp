@@ -43,7 +43,6 @@ class ForwardOperands : public ConvResults {
       const Correlation words = in_words();
       patch_.list_terms(words, TermOrder(words, 1, skips_padding_), channel_step_,
                         buffers_.depth_offsets);
-      if (skips_padding_) buffers_.tap_words = words.channels.size;
     }
     patch_.load<Format>(task_, block_, {block_.channels, channel_step_},
                         Format::kTerms == 1 && channel_step_ != 1, buffers_.patch);
@@ -67,6 +66,9 @@ class ForwardOperands : public ConvResults {
         box.load<Format>(strip);
       }
     }
+    // Zero times infinity is NaN, which must not depend on the rows that share a tile.
+    const bool skips = skips_padding_ && is_finite(panel_width(panel), strip_words);
+    buffers_.tap_words = skips ? words_for<Format>(block_.channels.size) : 0;
   }
 
   // The block after the last is the next box's first.
@@ -97,6 +99,18 @@ class ForwardOperands : public ConvResults {
     Correlation words = block_;
     words.channels.size = words_for<Format>(block_.channels.size);
     return words;
+  }
+
+  bool is_finite(Index columns, Index strip_words) const {
+    Bits seen{};
+    for (Index column = 0; column < columns; column += kLanes) {
+      const float* lanes =
+          buffers_.panel + column / kTileColumns * strip_words + column % kTileColumns;
+      for (Index word = 0; word < strip_words; word += kTileColumns) {
+        seen |= as_bits(Format::multiply_add(Vec{}, load(lanes + word), Vec{}));
+      }
+    }
+    return !any_lane(as_floats(seen) != 0);
   }
 
   void lay_out_patch() {
