@@ -69,10 +69,11 @@ def test_a_wheel_is_small_typed_and_needs_only_the_system(system, tmp_path):
     binaries = [path for path in files if path.read_bytes().startswith((b"\x7fELF", b"MZ"))]
     assert len(binaries) == 2
     headers = output_of("objdump", "-p", *binaries)
-    needed = set(re.findall(r"(?:NEEDED|DLL Name:) +([a-z0-9-]+)", headers, re.IGNORECASE))
+    needed = set(re.findall(r"(?:NEEDED|DLL Name:) +([a-z0-9_-]+)", headers, re.IGNORECASE))
     linux = {"libc", "libm", "libdl", "libpthread", "ld-linux-x86-64"}
+    windows = {"KERNEL32", "SHELL32", "WS2_32", "msvcrt"}
     assert needed
-    assert needed <= (linux if "linux" in system else {"KERNEL32", "SHELL32", "msvcrt"})
+    assert needed <= (linux if "linux" in system else windows)
     assert not re.search("RPATH|RUNPATH", headers)
 
 
